@@ -1,0 +1,122 @@
+"""Network configurations: the compact default and the paper's."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from kornia_sahomo.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ExtractorConfig:
+    """A strided stem, stages that each halve the resolution, one CSP block and a projection."""
+
+    stem_kernel: int = 7
+    stem_stride: int = 4
+    widths: tuple[int, ...] = (32, 96)  # the stem's, then each stage's
+    stem_blocks: int = 1  # residual convolutions at the stem's resolution
+    csp_width: int = 96
+    csp_blocks: int = 3
+    csp_kernel: int = 3  # of each block's first convolution
+    out_channels: int = 64
+    # Batch statistics make a feature independent of how much else the image shows; instance ones do not.
+    norm: Literal["batch", "instance"] = "batch"
+    activation: Literal["relu", "gelu"] = "relu"
+    local_contrast: bool = True  # removes the exposure and contrast that sensors disagree on
+
+    @property
+    def stride(self) -> int:
+        return self.stem_stride << (len(self.widths) - 1)
+
+
+def _fine_extractor() -> ExtractorConfig:
+    return ExtractorConfig(5, 2, (16, 48), stem_blocks=0, csp_width=48, csp_blocks=2, out_channels=32)
+
+
+@dataclass(frozen=True)
+class SAHomoConfig:
+    """The network's shape. The defaults are the shipped, compact network."""
+
+    extractor: ExtractorConfig = field(default_factory=ExtractorConfig)
+
+    attention_rounds: int = 1
+    attention_heads: int = 2
+    aggregation_kernels: tuple[int, ...] = (3,)
+    sine_positions: bool = False  # absolute positions would tie the network to its training size
+
+    temperature: float = 0.1
+    sinkhorn_iterations: int = 2
+    # Most of a wide search image matches nothing, so its cells may take less than their share.
+    capped_columns: bool = True
+
+    # A size selects the paper's heads and decoders, which take only square images of that size.
+    image_size: int | None = None
+    head_width: int = 96
+    keypoint_grid: int = 12  # fixed-size heads: keypoints along each side
+    candidates: int = 4  # any-size heads: search cells examined for each template cell
+
+    # None shares the first stage's extractor, detached, as the paper does.
+    refiner_extractor: ExtractorConfig | None = field(default_factory=_fine_extractor)
+    refiner_scales: int = 1
+    refiner_iterations: int = 1
+    refiner_radius: int = 3
+    refiner_width: int = 48
+
+    @classmethod
+    def paper(cls) -> SAHomoConfig:
+        """The paper's network, for 768 px images."""
+        return cls(
+            extractor=ExtractorConfig(
+                stem_kernel=5,
+                stem_stride=2,
+                widths=(48, 96, 96, 96),
+                stem_blocks=0,
+                csp_width=48,
+                csp_blocks=1,
+                csp_kernel=1,
+                out_channels=256,
+                norm="instance",
+                activation="gelu",
+                local_contrast=False,
+            ),
+            attention_rounds=2,
+            attention_heads=4,
+            aggregation_kernels=(3, 5),
+            sine_positions=True,
+            temperature=1.0,
+            sinkhorn_iterations=5,
+            capped_columns=False,
+            image_size=768,
+            head_width=256,
+            refiner_extractor=None,
+            refiner_scales=3,
+            refiner_iterations=2,
+            refiner_radius=4,
+            refiner_width=96,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored form, as in `config.json`."""
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> SAHomoConfig:
+        """Rebuild a configuration, refusing other format versions and unknown keys."""
+        values = dict(stored)
+        version = values.pop("format_version", None)
+        if version != FORMAT_VERSION:
+            raise InputError(f"the config has format version {version}; this release reads {FORMAT_VERSION}")
+        try:
+            for name in ("extractor", "refiner_extractor"):
+                if values[name] is not None:
+                    values[name] = ExtractorConfig(**_with_tuples(values[name]))
+            return cls(**_with_tuples(values))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"the config is not an SA-Homo config: {error}") from error
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""Source images, invented modalities and the pair generator."""

@@ -1,0 +1,56 @@
+"""The paper's pair generator (its figure 7) and scale discrepancy ratio."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from kornia_sahomo import geometry
+from kornia_sahomo.geometry import Size
+
+
+@dataclass(frozen=True)
+class PairShape:
+    """Sizes and ranges of a generated pair. The defaults are the paper's."""
+
+    template: int = 768
+    search: int = 768
+    discrepancy: tuple[float, float] = (1.0, 8.0)
+    perturbation: float = 0.25  # rho, as a share of the search image's side
+    rotation: float = 0.0  # degrees either way, on top of the perturbation
+    least_inside: float = 0.5
+
+
+def scale_discrepancy(search_from_template: np.ndarray, template: Size, search: Size) -> float:
+    """SDR, equation 19."""
+    footprint = geometry.area(geometry.transform(search_from_template, geometry.corners(template)))
+    ratio = abs(footprint) / geometry.area(geometry.corners(search))
+    return float(np.sqrt(max(ratio, 1 / ratio)))
+
+
+def perturb_corners(size: Size, offsets: np.ndarray) -> np.ndarray:
+    """The homography that moves an image's corners by (4, 2) offsets."""
+    outline = geometry.corners(size)
+    return cv2.getPerspectiveTransform(outline.astype(np.float32), (outline + offsets).astype(np.float32))
+
+
+def draw_homography(rng: np.random.Generator, shape: PairShape) -> np.ndarray:
+    """A random `search_from_template`: perturb the corners, then crop and enlarge a patch of the warp."""
+    template, search = (shape.template,) * 2, (shape.search,) * 2
+    margin = shape.perturbation * shape.search
+    low, high = shape.discrepancy
+    while True:
+        warp_from_search = perturb_corners(search, rng.uniform(-margin, margin, (4, 2)))
+        patch = shape.search / rng.uniform(max(1.0, low / 1.5), high * 1.5)
+        origin = rng.uniform(-margin, shape.search + margin - patch, 2)
+        warp_from_template = geometry.translation(*origin) @ geometry.scaling(patch / shape.template)
+        turn = geometry.turning(rng.uniform(-shape.rotation, shape.rotation), template)
+        homography = np.linalg.inv(warp_from_search) @ warp_from_template @ turn
+        if (
+            geometry.is_proper(homography, template)
+            and low <= scale_discrepancy(homography, template, search) <= high
+            and geometry.share_inside(homography, template, search) >= shape.least_inside
+        ):
+            return homography / homography[2, 2]

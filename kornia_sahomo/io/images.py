@@ -1,0 +1,4 @@
+from pathlib import Path
+import cv2, numpy as np
+def read_rgb(path: Path) -> np.ndarray:
+    return cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)

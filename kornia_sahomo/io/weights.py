@@ -1,0 +1,41 @@
+"""A model on disk: a folder with `config.json` and `model.safetensors`, as on the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.io.files import whole_file
+
+if TYPE_CHECKING:
+    from kornia_sahomo.models.network import Network
+
+SHIPPED = Path(__file__).parents[1] / "weights"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def save_network(network: Network, folder: Path) -> None:
+    with whole_file(folder / CONFIG) as config, whole_file(folder / WEIGHTS) as weights:
+        config.write_text(json.dumps(network.config.to_dict(), indent=2) + "\n")
+        weights.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
+
+
+def read_config(folder: Path) -> SAHomoConfig:
+    try:
+        return SAHomoConfig.from_dict(json.loads((folder / CONFIG).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"cannot read {folder / CONFIG}: {error}") from error
+
+
+def load_weights(network: Network, folder: Path) -> None:
+    """Load strictly: a missing, extra or misshapen tensor is an error."""
+    try:
+        network.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"cannot load {folder / WEIGHTS}: {' '.join(str(error).split())[:200]}") from error

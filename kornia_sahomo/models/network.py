@@ -1,0 +1,60 @@
+"""SA-Homo's two stages, joined as in the paper."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kornia_sahomo import geometry
+from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, ransac_homography, resample
+from kornia_sahomo.models.refiner import IHERM, RefinerStep
+from kornia_sahomo.models.sdbm import SDBM, CoarseOutput
+
+
+class Stages(NamedTuple):
+    """Everything that the losses need, with gradients. Homographies are `search_from_template`."""
+
+    coarse: CoarseOutput
+    initial: Tensor  # (B, 3, 3) H_I, detached
+    steps: list[RefinerStep]
+    corners: Tensor  # (4, 2) of the template
+
+    def homography(self) -> Tensor:
+        return self.initial @ homography_from_offsets(self.corners, self.steps[-1].offsets)
+
+
+class Network(nn.Module):
+    """SDBM and IHERM."""
+
+    def __init__(self, config: SAHomoConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.sdbm = SDBM(config)
+        self.iherm = IHERM(config)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def refine(self, template: Tensor, warped: Tensor, valid: Tensor) -> list[RefinerStep]:
+        return self.iherm(template, warped, valid, self.sdbm.extractor)
+
+    def stages(self, template: Tensor, search: Tensor, initial: Tensor | None = None) -> Stages:
+        """One pass of both stages over grey (B, 1, H, W) batches, at the sizes given.
+
+        IHERM starts from SDBM's estimate, or from `initial`, which may cover just the batch's first pairs.
+        """
+        coarse = self.sdbm(template, search)
+        with torch.no_grad(), torch.autocast(template.device.type, enabled=False):
+            initial = self._initial_homographies(coarse, template) if initial is None else initial
+            warped, valid = resample(search[: len(initial)], initial, (template.shape[-2], template.shape[-1]))
+        steps = self.refine(template[: len(initial)], warped, valid)
+        return Stages(coarse, initial, steps, image_corners(template))
+
+    @staticmethod
+    def _initial_homographies(coarse: CoarseOutput, template: Tensor) -> Tensor:
+        """RANSAC on each pair, and the identity where it finds nothing that can be warped."""
+        heatmaps, size = coarse.heatmaps, (template.shape[-1], template.shape[-2])
+        found = [ransac_homography(heatmaps.keypoints, match, heatmaps.stride)[0] for match in heatmaps.matches()[0]]
+        identity = torch.eye(3).to(found[0])
+        return torch.stack([h if geometry.is_proper(h.cpu().numpy(), size) else identity for h in found])

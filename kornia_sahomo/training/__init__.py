@@ -1,0 +1,1 @@
+"""Losses, batches and the training loop. The loop needs the `train` extra."""

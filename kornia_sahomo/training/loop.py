@@ -1,0 +1,169 @@
+"""The Lightning loop: resumable, bounded in time, and exporting its best weights."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+import warnings
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from kornia_sahomo.data.sources import find_sources, split_sources
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.io.files import whole_file
+from kornia_sahomo.io.weights import save_network
+from kornia_sahomo.models.fitting import project
+from kornia_sahomo.models.network import Network, Stages
+from kornia_sahomo.training.batches import Batch, Batches
+from kornia_sahomo.training.losses import sahomo_losses
+from kornia_sahomo.training.optimizer import MuonAdamW
+from kornia_sahomo.training.recipe import Recipe
+
+CHECKPOINT_VERSION = 1
+_CHECKPOINT_SECONDS = 60.0
+_VALIDATION_STEPS = 1000
+_VALIDATION_BATCHES = 18
+
+
+def _identity(recipe: Recipe) -> str:
+    """What a resumed run must share with its checkpoint. Its length may change."""
+    return json.dumps({**asdict(recipe), "steps": None})
+
+
+class Training(lightning.LightningModule):
+    def __init__(self, recipe: Recipe, batches: Batches) -> None:
+        super().__init__()
+        self.recipe, self.batches = recipe, batches
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(recipe.seed)
+            self.network = Network(recipe.config)
+        self.best_score = -1.0
+
+    def forward(self, batch: Batch) -> Stages:
+        # Emulated bfloat16 is slower than float32.
+        native = torch.cuda.is_bf16_supported() if batch.search.is_cuda else torch.cpu._is_avx512_bf16_supported()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=native):
+            return self.network.stages(batch.template, batch.search, batch.initial)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.recipe.learning_rate * self.recipe.rate_factor(self.global_step)
+        return torch.stack(list(sahomo_losses(self(batch), batch.search_from_template).values())).sum()
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        steps = range(self.global_step, self.recipe.steps)
+        workers = min(8, torch.get_num_threads()) if self.device.type == "cuda" else 0
+        return DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=workers)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        if self.recipe.muon:
+            return MuonAdamW(self.network, self.recipe.learning_rate)
+        return torch.optim.AdamW(self.network.parameters(), self.recipe.learning_rate)
+
+    @torch.no_grad()
+    def validate(self, batches: Batches) -> dict[str, float]:
+        """Shares of keypoints that SDBM puts within a cell, and of IHERM's corners within a pixel."""
+        self.eval()
+        matched, refined = [], []
+        for index in range(_VALIDATION_BATCHES):
+            batch = self.transfer_batch_to_device(batches[index], self.device, 0)
+            stages, truth = self(batch), batch.search_from_template
+            heatmaps = stages.coarse.heatmaps
+            targets = project(truth, heatmaps.keypoints)
+            inside = ((targets >= 0) & (targets < batch.search.shape[-1])).all(dim=-1)
+            matched.append(((heatmaps.matches()[0] - targets).norm(dim=-1) < heatmaps.stride)[inside])
+            gap = project(stages.homography(), stages.corners) - project(truth[: len(stages.initial)], stages.corners)
+            refined.append(gap.norm(dim=-1).flatten() < 1)
+        self.train()
+        return {"matched": torch.cat(matched).float().mean().item(), "refined": torch.cat(refined).float().mean().item()}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["sahomo"] = {"version": CHECKPOINT_VERSION, "recipe": _identity(self.recipe), "best": self.best_score}
+        # The loader restarts at the saved step, so Lightning must not skip the batches it has counted.
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoint.get("sahomo", {})
+        if stored.get("version") != CHECKPOINT_VERSION or stored["recipe"] != _identity(self.recipe):
+            raise InputError("the output folder holds a run with other settings; repeat them or choose a new folder")
+        self.best_score = stored["best"]
+
+
+class Keeper(lightning.Callback):
+    """Shows progress, saves the checkpoint, validates and exports."""
+
+    def __init__(self, training: Training, validation: Batches, folder: Path, progress: Progress) -> None:
+        self.training, self.validation, self.folder, self.progress = training, validation, folder, progress
+        self.task = progress.add_task("training", total=training.recipe.steps)
+        self.saved_at = time.monotonic()
+        self.losses: list[float] = []
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+        self.losses.append(float(outputs["loss"]))
+        self.progress.update(self.task, completed=trainer.global_step)
+        if trainer.global_step % _VALIDATION_STEPS == 0 and trainer.global_step < trainer.max_steps:
+            self._validate(trainer)
+        if time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS:
+            self._save(trainer)
+
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        self._validate(trainer)
+        self._save(trainer)
+
+    def _validate(self, trainer: lightning.Trainer) -> None:
+        scores = self.training.validate(self.validation)
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in scores.items())
+        self.progress.console.print(f"step {trainer.global_step}: validation {shares}")
+        if sum(scores.values()) > self.training.best_score:
+            self.training.best_score = sum(scores.values())
+            save_network(self.training.network, self.folder)
+
+    def _save(self, trainer: lightning.Trainer) -> None:
+        with whole_file(self.folder / "last.ckpt") as path:
+            trainer.save_checkpoint(path)
+        if self.losses:
+            self.progress.console.print(f"step {trainer.global_step}: loss {sum(self.losses) / len(self.losses):.1f}")
+        self.saved_at, self.losses = time.monotonic(), []
+
+
+def train(data: Path, folder: Path, recipe: Recipe, minutes: float | None = None) -> int:
+    """Train on the images below `data`, resuming from `folder`, and return the step reached."""
+    training_sources, validation_sources = split_sources(find_sources(data))
+    training = Training(recipe, Batches(training_sources, recipe))
+    checkpoint = folder / "last.ckpt"
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True)) as progress, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        keeper = Keeper(training, Batches(validation_sources, recipe), folder, progress)
+        budget = [] if minutes is None else [_Budget(timedelta(minutes=minutes))]
+        trainer = lightning.Trainer(
+            accelerator="cuda" if torch.cuda.is_available() else "cpu",
+            devices=1,
+            max_steps=recipe.steps,
+            callbacks=[keeper, *budget],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(training, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+    return trainer.global_step
+
+
+class _Budget(lightning.pytorch.callbacks.Timer):
+    """Lightning's timer counts earlier runs too; this budget is for the present one."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,40 @@
+"""What a training run consists of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.data.pairs import PairShape
+
+
+def _near_scale(template: int, search: int) -> PairShape:
+    """Pairs whose pixels differ in size by 1.35 at most: the image pyramid bridges the rest."""
+    ratio = search / template
+    return PairShape(template, search, (max(1.0, ratio / 1.35), ratio * 1.35), rotation=28.0, least_inside=0.4)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults trained the shipped weights."""
+
+    config: SAHomoConfig = field(default_factory=SAHomoConfig)
+    steps: int = 24000
+    batch_size: int = 16
+    learning_rate: float = 6e-3
+    muon: bool = True
+    shapes: tuple[PairShape, ...] = (_near_scale(96, 128), _near_scale(64, 160), _near_scale(96, 160))
+    finest_step: float = 0.35  # source pixels to a search pixel
+    # Pairs of each batch on which IHERM starts from the truth plus an error, which spares a RANSAC
+    # for each. With none, IHERM starts from SDBM's estimate on all of them, as in the paper.
+    simulated_starts: int = 8
+    seed: int = 0
+
+    @classmethod
+    def paper(cls) -> Recipe:
+        """The paper's network and schedule for MSCOCO."""
+        return cls(SAHomoConfig.paper(), 120_000, 8, 2e-4, False, (PairShape(),), simulated_starts=0)
+
+    def rate_factor(self, step: int) -> float:
+        """A short warm-up, a plateau, and a linear fall over the last 40 %."""
+        return max(0.0, min((step + 1) / 100, 1.0, (self.steps - step) / (0.4 * self.steps)))
