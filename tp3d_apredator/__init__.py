@@ -1,0 +1,30 @@
+"""A-KPConv for PyG, and A-Predator, which registers multibeam sonar submaps at low overlap."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tp3d_apredator.config import APredatorConfig
+    from tp3d_apredator.errors import InputError
+    from tp3d_apredator.models.apredator import APredator
+    from tp3d_apredator.nn import AKPConv, KPConv
+    from tp3d_apredator.registration import Registration, register
+
+__all__ = ["AKPConv", "APredator", "APredatorConfig", "InputError", "KPConv", "Registration", "register"]
+
+# Importing torch takes seconds, which `apredator --help` and a mistyped path should not wait for.
+_HOMES = {
+    "AKPConv": "nn",
+    "APredator": "models.apredator",
+    "APredatorConfig": "config",
+    "InputError": "errors",
+    "KPConv": "nn",
+    "Registration": "registration",
+    "register": "registration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

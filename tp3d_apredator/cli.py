@@ -1,0 +1,155 @@
+"""The ``apredator`` command. Exit status: 0 done, 1 no trustworthy answer, 2 bad input."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tp3d_apredator.errors import InputError, import_extra
+
+if TYPE_CHECKING:
+    from tp3d_apredator.models.apredator import APredator
+    from tp3d_apredator.registration import Registration
+
+app = typer.Typer(
+    help="Register multibeam sonar submaps at low overlap.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Weights = Annotated[Path | None, typer.Option(help="A folder written by `apredator train`.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@app.command()
+def register(
+    source: Annotated[Path, typer.Argument(help="The soundings to move.")],
+    target: Annotated[Path, typer.Argument(help="The soundings that stay.")],
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the result, the moved source and a picture.")
+    ] = None,
+    as_json: AsJson = False,
+    max_shift: Annotated[float | None, typer.Option(help="How far the source's middle may move.")] = None,
+    max_yaw: Annotated[float | None, typer.Option(help="How many degrees it may turn.")] = None,
+    dof: Annotated[int, typer.Option(help="4 for x, y, z and yaw; 6 adds roll and pitch.")] = 4,
+    weights: Weights = None,
+) -> None:
+    """Find the motion that lays SOURCE on TARGET (xyz, csv, txt, npy, npz, ply, las, laz or pcd)."""
+    from tp3d_apredator.io.points import read_points
+    from tp3d_apredator.io.results import check_outputs, write_outputs
+
+    clouds = read_points(source), read_points(target)
+    if out:
+        check_outputs(out, [source, target])
+    from tp3d_apredator import registration
+
+    result = registration.register(*clouds, max_shift, max_yaw, dof, model=_model(weights))
+    if out:
+        write_outputs(out, *clouds, result)
+    _report(result, as_json)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="Folder for the picture.")] = Path("demo-output")) -> None:
+    """Simulate two submaps that barely overlap, register them, and draw the result."""
+    from tp3d_apredator.demo import run_demo
+
+    picture = out / "apredator-demo.png"
+    result, errors = run_demo(picture)
+    print(f"wrote {picture}", file=sys.stderr)
+    _report(result, as_json=False)
+    print(f"error    {errors[0]:.2f} degrees and {errors[1]:.2f} m from the truth")
+
+
+@app.command()
+def train(
+    data: Annotated[
+        Path | None, typer.Argument(help="Folder of .npz terrain. Procedural terrain is added.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Folder for the weights; a run there is resumed.")] = Path(
+        "apredator-run"
+    ),
+    steps: Annotated[int | None, typer.Option(min=1, help="Pairs in the whole run.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, max=1e6, help="Save and stop after this long.")
+    ] = None,
+    paper: Annotated[bool, typer.Option("--paper", help="Train the paper's network.")] = False,
+    workers: Annotated[int, typer.Option(min=0, help="Extra processes that simulate pairs.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+) -> None:
+    """Train a network on simulated surveys. The defaults made the shipped weights."""
+    from tp3d_apredator.config import APredatorConfig
+    from tp3d_apredator.data.terrain import load_terrains
+    from tp3d_apredator.training.recipe import Recipe
+
+    terrains = load_terrains(data) if data else []
+    import_extra("lightning", "train")
+    from tp3d_apredator.training import loop
+
+    config = APredatorConfig.paper() if paper else APredatorConfig()
+    print(
+        json.dumps(
+            loop.train(terrains, out, config, Recipe(steps or Recipe.steps, seed=seed), minutes, workers)
+        )
+    )
+
+
+@app.command()
+def evaluate(
+    data: Annotated[Path | None, typer.Argument(help="Folder of .npz terrain, or one .npz swath.")] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(help="Such as 10%, crossing or disjoint; repeatable.")
+    ] = None,
+    pairs: Annotated[int, typer.Option(min=1, help="Pairs of each kind.")] = 100,
+    out: Annotated[Path | None, typer.Option(help="Folder for a row a pair, as pairs.csv.")] = None,
+    weights: Weights = None,
+) -> None:
+    """Measure recall, RRE and RTE by the Dotson-east protocol. Without DATA, on procedural terrain."""
+    import pandas as pd
+    from rich.console import Console
+    from rich.progress import track
+
+    from tp3d_apredator.evaluation.cases import find_cases
+    from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
+    from tp3d_apredator.io.files import whole_file
+
+    kinds = kind or ["10%", "20%", "50%"]
+    cases = find_cases(data, kinds, pairs)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    method = registration_method(_model(weights))
+    progress = track(cases, "registering", len(kinds) * pairs, console=Console(stderr=True))
+    rows = pd.DataFrame(score(method, case) for case in progress)
+    if out:
+        with whole_file(out / "pairs.csv") as path:
+            rows.to_csv(path, index=False)
+    print(summarise(rows, ["kind"]).to_string(index=False))
+
+
+def _model(weights: Path | None) -> "APredator | None":
+    from tp3d_apredator.models.apredator import APredator
+
+    return APredator.from_pretrained(weights) if weights else None
+
+
+def _report(result: "Registration", as_json: bool) -> None:
+    from tp3d_apredator.io.results import describe
+
+    print(json.dumps(result.to_dict()) if as_json else describe(result))
+    if not result.success:
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"apredator: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

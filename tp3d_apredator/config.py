@@ -1,0 +1,68 @@
+"""The sizes of an A-Predator network."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, Self
+
+from tp3d_apredator.errors import InputError
+
+CONFIG_VERSION = 1
+
+
+@dataclass(frozen=True)
+class APredatorConfig:
+    """The defaults are the compact, shipped network; :meth:`paper` is the published one."""
+
+    # "surface" feeds the network gridded slopes, which hide the sampling pattern and the amount of relief.
+    # "points" feeds it voxel means with constant features, as in the paper.
+    inputs: Literal["surface", "points"] = "surface"
+    voxel: float = 3.0  # About three soundings of a Dotson-east submap. Doubles at each level.
+    radius: float = 5.7  # Reaches the eight nodes around each.
+    sigma: float = 2.7
+    neighbour_quantile: float = 1.0  # Neighbourhoods are capped at this quantile of their sizes.
+    kernel_size: int = 9
+    kernel_layout: Literal["sphere", "disc"] = "disc"
+    normalization: Literal["count", "influence", "none"] = "influence"
+    signs: Literal["neighbourhood", "world"] = "neighbourhood"
+    anisotropic_blocks: int = 3  # The paper's table 5.
+    first_width: int = 64
+    decoder_widths: tuple[int, ...] = (128, 96)  # Coarse to fine; one for each upsampling.
+    linear_head: bool = False  # Whether the last upsampling gives the outputs directly, as in the paper.
+    attention_width: int = 64
+    attention_heads: int = 4
+    attention_neighbours: int = 10
+    descriptor_width: int = 32
+
+    @classmethod
+    def paper(cls) -> Self:
+        """The paper's network: 7,424,900 parameters."""
+        return cls(
+            inputs="points",
+            voxel=1.0,
+            radius=4.25,
+            sigma=2.0,
+            neighbour_quantile=0.8,
+            kernel_size=15,
+            kernel_layout="sphere",
+            normalization="count",
+            first_width=128,
+            decoder_widths=(129, 64),
+            linear_head=True,
+            attention_width=256,
+        )
+
+    @property
+    def levels(self) -> int:
+        return len(self.decoder_widths) + self.linear_head + 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": CONFIG_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of :meth:`to_dict`. Missing keys, unknown keys and other versions are errors."""
+        if stored.get("version") != CONFIG_VERSION:
+            raise InputError(f"the config has version {stored.get('version')}; expected {CONFIG_VERSION}")
+        settings = {key: value for key, value in stored.items() if key != "version"}
+        if odd := settings.keys() ^ {field.name for field in fields(cls)}:
+            raise InputError(f"the config has missing or unknown keys: {', '.join(sorted(odd))}")
+        return cls(**settings | {"decoder_widths": tuple(settings["decoder_widths"])})

@@ -1,0 +1,1 @@
+"""Terrain, a multibeam simulator, and pairs of submaps with a known motion."""

@@ -1,0 +1,81 @@
+"""Height grids to fly over: real ones from files, and procedural seabeds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from scipy.fft import irfft2
+from scipy.ndimage import gaussian_filter
+
+from tp3d_apredator.errors import InputError
+
+
+@dataclass(frozen=True)
+class Terrain:
+    """The seabed at (x, y) is ``exaggeration * heights[x / cell, y / cell]``; NaN is no data."""
+
+    name: str
+    heights: np.ndarray
+    cell: float = 1.0
+    exaggeration: float = 1.0
+
+
+def load_terrains(folder: Path) -> list[Terrain]:
+    """Every ``.npz`` in a folder, each with ``z`` (up, row 0 at the top) and ``cell`` (metres)."""
+    terrains = []
+    for path in sorted(folder.glob("*.npz")):
+        try:
+            with np.load(path) as stored:
+                heights = np.ascontiguousarray(stored["z"][::-1, :].T, np.float32)
+                terrains.append(Terrain(path.stem, heights, float(stored["cell"])))
+        except (KeyError, ValueError, IndexError, TypeError, EOFError, BadZipFile) as error:
+            raise InputError(f"{path} must hold a 2-D grid 'z' and a number 'cell'") from error
+    if not terrains:
+        raise InputError(f"{folder} holds no .npz terrain")
+    return terrains
+
+
+def procedural_terrain(seed: int, size: int = 512) -> Terrain:
+    """Fractal relief with a random few of: ridges, terraces, sand waves, mounds and pits, iceberg scours."""
+    rng = np.random.default_rng(seed)
+    heights = _fractal(rng, size, rng.uniform(1.6, 2.6))
+    if rng.random() < 0.3:
+        heights -= np.abs(_fractal(rng, size, 2.2))
+    if rng.random() < 0.2:
+        heights += 0.12 * np.sin(rng.uniform(4, 8) * heights)
+    for feature in (_sand_waves, _mounds, _scours):
+        if rng.random() < 0.4:
+            patchiness = 1 + np.tanh(_fractal(rng, size, 3.0))
+            heights += rng.uniform(0.03, 0.25) * patchiness * feature(rng, size)
+    return Terrain(f"procedural_{seed}", (5 * heights).astype(np.float32))
+
+
+def _fractal(rng: np.random.Generator, size: int, exponent: float) -> np.ndarray:
+    stretch = rng.uniform(0.6, 1.6)
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None] * stretch, np.fft.rfftfreq(size)) + 1 / size
+    field = irfft2(np.exp(2j * np.pi * rng.random(frequency.shape)) * frequency**-exponent)
+    return (field - field.mean()) / field.std()
+
+
+def _sand_waves(rng: np.random.Generator, size: int) -> np.ndarray:
+    phase = 2 * np.pi * np.arange(size) / rng.uniform(10, 45) + rng.uniform(1, 6) * _fractal(rng, size, 2.8)
+    return np.sin(phase + 0.5 * np.sin(phase))
+
+
+def _mounds(rng: np.random.Generator, size: int) -> np.ndarray:
+    field = np.zeros((size, size))
+    for width in rng.uniform(1.5, 8, 3):
+        seeds = (rng.random((size, size)) < 0.01 / width**2) * rng.normal(size=(size, size))
+        field += 15 * width**2 * gaussian_filter(seeds, width)
+    return field
+
+
+def _scours(rng: np.random.Generator, size: int) -> np.ndarray:
+    x, y = np.mgrid[:size, :size] + rng.uniform(2, 12) * _fractal(rng, size, 3.5)
+    field = np.zeros((size, size))
+    for angle in rng.normal(0, rng.uniform(0.1, 1.5), 12):
+        across = (x - rng.uniform(0, size)) * np.cos(angle) + (y - rng.uniform(0, size)) * np.sin(angle)
+        squared = np.minimum((across / rng.uniform(3, 10)) ** 2, 50)
+        field += (squared - 1) * np.exp(-squared / 2)  # A furrow between two berms.
+    return field

@@ -1,0 +1,16 @@
+"""The one error that means "fix your input"."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A file, array or option cannot be used. The message is one line for the user."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"{module} is missing: pip install 'sahomo-apredator[{extra}]'") from error

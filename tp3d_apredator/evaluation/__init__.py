@@ -1,0 +1,1 @@
+"""Recall, rotation error and translation error on seeded pairs."""

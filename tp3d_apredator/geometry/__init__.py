@@ -1,0 +1,1 @@
+"""Neighbours, voxels, surfaces and rigid motions, on NumPy arrays."""

@@ -1,0 +1,22 @@
+"""Rigid motions as (4, 4) float64 matrices. Angles are in radians."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def rigid(yaw: float = 0.0, shift: ArrayLike = (0.0, 0.0, 0.0)) -> np.ndarray:
+    """Turn anticlockwise about the z axis, then shift."""
+    transform = np.eye(4)
+    transform[:2, :2] = [[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]]
+    transform[:3, 3] = shift
+    return transform
+
+
+def move(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    """Apply a transform to (..., 3) points."""
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
+def yaw_of(transform: np.ndarray) -> float:
+    """The turn about the z axis, in [-pi, pi]."""
+    return float(np.arctan2(transform[1, 0] - transform[0, 1], transform[0, 0] + transform[1, 1]))

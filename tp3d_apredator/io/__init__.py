@@ -1,0 +1,1 @@
+"""Reading soundings and writing results."""

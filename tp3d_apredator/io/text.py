@@ -1,0 +1,110 @@
+"""Tables of soundings, as survey software and spreadsheets save them."""
+
+import csv
+import re
+import statistics
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tp3d_apredator.errors import InputError
+
+_HEAD_LINES = 200  # The first sounding must come within these.
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE)
+_AXIS_NAMES = (
+    ("x", "easting", "eastings", "east", "e"),
+    ("y", "northing", "northings", "north", "n"),
+    ("z", "depth", "elevation", "elev", "height", "h"),
+)
+_GEOGRAPHIC_NAMES = {"lon", "long", "longitude", "lat", "latitude"}
+
+
+def read_text(path: Path) -> np.ndarray:
+    """The columns that the header names as x, y and z; without a header, the first three."""
+    import pandas as pd
+
+    # Only digits and column names matter, so other bytes in a title may decode as anything.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = [line.strip("\n") for line in islice(file, _HEAD_LINES)]
+    first, separator = _first_sounding(head, path)
+    rows = [_split(line, separator) for line in head]
+    columns = _columns(rows[:first], rows[first], path)
+    decimal_comma = separator != "," and any(
+        "," in "".join(row[c] for c in columns if c < len(row))
+        for row in rows[first : first + 20]
+        if _is_sounding(row)
+    )
+    table = pd.read_csv(
+        path,
+        sep=separator or r"\s+",
+        header=None,
+        skiprows=first,
+        usecols=columns,
+        comment="#",
+        decimal="," if decimal_comma else ".",
+        skipinitialspace=True,
+        encoding="utf-8-sig",
+        encoding_errors="replace",
+        low_memory=False,
+    )[columns]
+    if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
+        return table.to_numpy(np.float64)
+    text = table.astype("string").apply(lambda column: column.str.strip().replace("", None))
+    numbers = text.apply(
+        lambda c: pd.to_numeric(c.str.replace(",", ".") if decimal_comma else c, errors="coerce")
+    )
+    # Rows with no number at all are notes or repeated headers. Any other stray word may hide a wrong value.
+    damaged = (numbers.isna() & text.notna()).any(axis=1) & numbers.notna().any(axis=1)
+    if damaged.any():
+        row = ", ".join(text[damaged].iloc[0].fillna(""))
+        raise InputError(f"{path} has a sounding that is not three plain numbers: {row[:80]}")
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return [field.strip('"') for field in line.split()]
+    return [
+        field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
+
+
+def _is_sounding(fields: list[str]) -> bool:
+    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
+    return numbers >= 3 and 2 * numbers >= sum(map(bool, fields)) and not fields[0].startswith("#")
+
+
+def _first_sounding(head: list[str], path: Path) -> tuple[int, str | None]:
+    """The separator that finds the most soundings, and the first line shaped like most of them."""
+    found = {
+        separator: [
+            (i, len(row)) for i, line in enumerate(head) if _is_sounding(row := _split(line, separator))
+        ]
+        for separator in (";", "\t", "|", None, ",")  # A comma comes last: it may be a decimal mark.
+    }
+    separator = max(found, key=lambda separator: len(found[separator]))
+    if not found[separator]:
+        raise InputError(
+            f"{path} has no rows of three plain numbers in its first {_HEAD_LINES} lines of UTF-8"
+        )
+    usual = statistics.mode(width for _, width in found[separator])
+    return next(line for line, width in found[separator] if width == usual), separator
+
+
+def _columns(above: list[list[str]], first_row: list[str], path: Path) -> list[int]:
+    for row in reversed(above):
+        # Drop comment marks, and units as in "Depth (m)" or "x_m".
+        names = [
+            re.sub(r"^\W+|[\W_].*", "", name.lower())
+            for name in row
+            if not re.fullmatch(r"[#/%]+|[(\[].*", name)
+        ]
+        matches = [[names.index(name) for name in known if name in names] for known in _AXIS_NAMES]
+        if all(matches) and len(names) == len(first_row):
+            return [found[0] for found in matches]
+        if len(_GEOGRAPHIC_NAMES.intersection(names)) > 1:
+            raise InputError(f"{path} is in longitude and latitude; project it to metres, for example to UTM")
+        if len(names) == len(first_row) > 3 and all(names) and not all(matches):
+            raise InputError(f"{path} has columns {', '.join(row)[:80]}; name three of them x, y and z")
+    return [i for i, field in enumerate(first_row) if _NUMBER.fullmatch(field)][:3]

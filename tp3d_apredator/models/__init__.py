@@ -1,0 +1,1 @@
+"""The A-Predator network."""

@@ -1,0 +1,33 @@
+"""A cloud as the pose stages see it: a surface that knows how noisy each node is."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tp3d_apredator.geometry.surface import HEIGHT, LEVERAGE, Surface, fit_surface, planes_at
+from tp3d_apredator.geometry.voxels import voxel_means
+
+VARIANCE = LEVERAGE  # In a seabed's surface, this channel is scaled to the variance of the height.
+
+
+class Seabed(NamedTuple):
+    surface: Surface
+    nodes: np.ndarray  # (N, 3)
+    planes: np.ndarray  # (N, 4), a row a node.
+
+
+def model_seabed(points: np.ndarray, cell: float) -> Seabed:
+    surface = fit_surface(points, cell)
+    nodes, covered = surface.nodes(), surface.covered
+    fitted = planes_at(surface, points)
+    on_surface = ~np.isnan(fitted[:, HEIGHT])
+    points, fitted = points[on_surface], fitted[on_surface]
+    # A sounding pulls the surface towards itself, which hides part of its error.
+    squares = (points[:, 2] - fitted[:, HEIGHT]) ** 2 / (1 - np.minimum(1.5 * fitted[:, LEVERAGE], 0.7))
+    # Noise grows outward and on slopes, so it is pooled in patches, each leaning a little on the whole.
+    _, patch = voxel_means(np.concatenate([points, nodes]), 4 * cell, columns=True)
+    of_points, of_nodes = np.split(patch, [len(points)])
+    totals, counts = (np.bincount(of_points, weights, patch.max() + 1) for weights in (squares, None))
+    scatter = (totals + 8 * np.median(totals[counts > 0] / counts[counts > 0])) / (counts + 8)
+    surface.planes[covered, VARIANCE] *= scatter[of_nodes] + (1e-4 * cell) ** 2
+    return Seabed(surface, nodes, surface.planes[covered])

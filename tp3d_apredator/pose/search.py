@@ -1,0 +1,58 @@
+"""The search for motions at one scale: describe, match, vote, refine and weigh, heading by heading."""
+
+import numpy as np
+import torch
+
+from tp3d_apredator.geometry.pyramid import build_pyramid
+from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y
+from tp3d_apredator.models.apredator import APredator
+from tp3d_apredator.pose.consensus import Consensus, Window, find_consensus
+from tp3d_apredator.pose.matching import match
+from tp3d_apredator.pose.seabed import VARIANCE, Seabed
+from tp3d_apredator.pose.evidence import weigh
+from tp3d_apredator.pose.refine import refine
+from tp3d_apredator.pose.verify import Candidate
+from tp3d_apredator.geometry.transforms import yaw_of
+
+HEADING_STEP = np.radians(30)  # The network is trained to bear a little over half of this.
+_HEADING_OVERLAP = np.radians(6)
+_INLIER_CELLS = 1.5
+_PROPOSALS = 6  # A heading.
+_REFINED = 16  # In all.
+
+
+def propose(
+    model: APredator, clouds: list[np.ndarray], target: Seabed, window: Window, dof: int
+) -> list[Consensus]:
+    """The network's own motions, best supported first."""
+    rng = np.random.default_rng(0)
+    pyramid = build_pyramid(clouds[0], clouds[1], model.config)
+    radius = _INLIER_CELLS * target.surface.cell
+    slope = np.sqrt(np.mean(target.planes[:, [SLOPE_X, SLOPE_Y]] ** 2))
+    # An unknown tilt makes heights useless until it is solved for.
+    height_tolerance = (
+        slope * radius + 5 * np.sqrt(np.median(target.planes[:, VARIANCE])) if dof == 4 else np.inf
+    )
+    headings = max(int(np.ceil(2 * window.yaw_reach / HEADING_STEP - 1e-9)), 1)
+    reach = window.yaw_reach / headings
+    proposals = []
+    for heading in window.yaw + reach * (2 * np.arange(headings) + 1 - headings):
+        with torch.inference_mode():
+            matches = match(*model.describe(pyramid.turned(heading)), rng)
+        sector = Window(heading, reach + _HEADING_OVERLAP, window.shift, window.shift_reach + 3 * radius)
+        proposals += find_consensus(matches, sector, radius, height_tolerance, rng, _PROPOSALS)
+    return sorted(proposals, key=lambda proposal: -len(proposal.inliers.source))
+
+
+def search(
+    model: APredator, clouds: list[np.ndarray], seabeds: list[Seabed], window: Window, dof: int
+) -> list[Candidate]:
+    """The best proposals, refined and weighed, without those that leave the window."""
+    source, target = seabeds
+    candidates = []
+    for proposal in propose(model, clouds, target, window, dof)[:_REFINED]:
+        motion = refine(source, target, proposal.target_from_source, dof)
+        turn = np.angle(np.exp(1j * (yaw_of(motion) - window.yaw)))
+        if abs(turn) <= window.yaw_reach and np.hypot(*motion[:2, 3] - window.shift) <= window.shift_reach:
+            candidates.append(Candidate(motion, weigh(source, target, motion), proposal.inliers))
+    return candidates

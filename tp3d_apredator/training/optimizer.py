@@ -1,0 +1,50 @@
+"""Muon for the weight matrices, Adam for the rest."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised by Newton-Schulz steps (Jordan et al.).
+
+    Unlike ``torch.optim.Muon``, it takes the (kernel, in, out) weights of a convolution.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], lr: float, weight_decay: float = 0.02) -> None:
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                state = self.state[parameter]
+                if not state:
+                    state["momentum"] = torch.zeros_like(parameter)
+                state["momentum"].lerp_(parameter.grad, 0.1)
+                direction = _orthogonalise(parameter.grad.lerp(state["momentum"], 0.9).flatten(0, -2))
+                # This scale gives the step the size that Adam's would have.
+                size = 0.2 * max(direction.shape) ** 0.5 * group["lr"]
+                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.sub_(direction.reshape(parameter.shape), alpha=size)
+        return loss
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalise(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+        )
+    return matrix
+
+
+def make_optimizers(model: nn.Module, lr: float) -> list[torch.optim.Optimizer]:
+    matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
+    others = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
+    return [Muon(matrices, lr), torch.optim.Adam(others, lr, fused=True)]

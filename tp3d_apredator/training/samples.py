@@ -1,0 +1,97 @@
+"""Training pairs, made on the fly. Sample ``i`` depends on ``i`` and the seed alone, so runs resume exactly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
+
+from tp3d_apredator.config import APredatorConfig
+from tp3d_apredator.data.pairs import (
+    Pair,
+    Protocol,
+    choose_site,
+    consecutive_submaps,
+    crossing_submaps,
+    log_uniform,
+    make_pair,
+)
+from tp3d_apredator.data.simulator import Sonar
+from tp3d_apredator.data.terrain import Terrain
+from tp3d_apredator.geometry.cleaning import drop_spikes
+from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
+from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
+from tp3d_apredator.training.losses import ANCHORS, Radii, Truth
+
+HEADING_TOLERANCE = 18.0  # Degrees; a little over half the step of the heading search.
+
+
+@dataclass
+class Sample:
+    pyramid: Pyramid
+    truths: tuple[Truth, Truth]
+
+
+def radii_for(config: APredatorConfig) -> Radii:
+    """The paper's radii, or their like for a grid, where the nearest node can be 0.71 voxels away."""
+    return (
+        Radii() if config.inputs == "points" else Radii(*(config.voxel * share for share in (0.75, 2.0, 1.5)))
+    )
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self, terrains: list[Terrain], config: APredatorConfig, seed: int, indices: range) -> None:
+        self.terrains, self.config, self.seed, self.indices = terrains, config, seed, indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, position: int) -> Sample:
+        rng = np.random.default_rng([self.seed, self.indices[position]])
+        while True:
+            sample = self._label(varied_pair(self.terrains[rng.integers(len(self.terrains))], rng), rng)
+            if all(len(truth.anchors) >= 16 for truth in sample.truths):
+                return sample
+
+    def _label(self, pair: Pair, rng: np.random.Generator) -> Sample:
+        clouds = [drop_spikes(cloud, 3.0) for cloud in (pair.source, pair.target)]
+        pyramid = build_pyramid(clouds[0], clouds[1], self.config)
+        source, target = np.split(pyramid.points, [pyramid.levels[0].source_count])
+        # Two surveys of one seabed are the same where they share a position, whatever their depth noise.
+        places = [cloud[:, :2] for cloud in (move(source, pair.target_from_source), target)]
+        truths = []
+        for own, other in (places, places[::-1]):
+            tree = cKDTree(other, balanced_tree=False, compact_nodes=False)
+            distances, partner = tree.query(own, distance_upper_bound=radii_for(self.config).positive)
+            overlaps = np.isfinite(distances)
+            anchors = rng.permutation(np.flatnonzero(overlaps))[:ANCHORS]
+            truths.append(Truth(*map(torch.from_numpy, (own.astype(np.float32), partner, anchors, overlaps))))
+        error = np.radians(rng.uniform(-HEADING_TOLERANCE, HEADING_TOLERANCE))
+        return Sample(pyramid.turned(yaw_of(pair.target_from_source) + error), (truths[0], truths[1]))
+
+
+def varied_pair(terrain: Terrain, rng: np.random.Generator) -> Pair:
+    """A pair from wider ranges than the protocol's: of relief, noise, density, size and tilt."""
+    site = choose_site(terrain, rng, cells=(0.7, 3.0), reliefs=(4.0, 80.0))
+    # Narrow swaths teach the same in less time.
+    width = rng.uniform(160, 320)
+    sonar = replace(Sonar.random(rng, beams=int(width / 2)), swath_width=width)
+    if rng.random() < 0.25:
+        submaps = crossing_submaps(site, sonar, rng)
+    else:
+        submaps = consecutive_submaps(site, sonar, int(rng.integers(25, 85)), rng)
+    protocol = Protocol(
+        keep=rng.uniform(0.7, 1.0),
+        max_yaw=360.0,
+        points=int(width * 25 * log_uniform(rng, 0.8, 1.5)),
+        jitter=min(rng.uniform(0.2, 2.0), 1.0),
+    )
+    pair = make_pair(submaps, protocol, rng)
+    tilt = np.eye(4)
+    if rng.random() < 0.15:
+        tilt[:3, :3] = Rotation.from_rotvec([*rng.normal(0, 2, 2), 0], degrees=True).as_matrix()
+    # Mirroring and turning upside down make new terrain for nothing.
+    flip = np.diag([*rng.choice([-1.0, 1.0], 3), 1.0]) @ rigid(rng.uniform(0, 2 * np.pi))
+    truth = flip @ pair.target_from_source @ np.linalg.inv(flip @ tilt)
+    return Pair(move(pair.source, flip @ tilt), move(pair.target, flip), truth)
