@@ -1,0 +1,28 @@
+"""SA-Homo for Kornia: homographies across large differences of scale and sensor."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.errors import InputError
+
+if TYPE_CHECKING:
+    from kornia_sahomo.estimate import estimate_homography
+    from kornia_sahomo.matcher import SAHomoMatcher
+    from kornia_sahomo.result import HomographyResult
+    from kornia_sahomo.sahomo import SAHomo
+
+__all__ = ["HomographyResult", "InputError", "SAHomo", "SAHomoConfig", "SAHomoMatcher", "estimate_homography"]
+
+# Imported on first use, so that `sahomo --help` and messages about bad input do not wait for torch.
+_HOMES = {"HomographyResult": "result", "SAHomo": "sahomo", "SAHomoMatcher": "matcher", "estimate_homography": "estimate"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

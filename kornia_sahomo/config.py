@@ -47,7 +47,7 @@ class SAHomoConfig:
     aggregation_kernels: tuple[int, ...] = (3,)
     sine_positions: bool = False  # absolute positions would tie the network to its training size
 
-    temperature: float = 0.1
+    temperature: float = 1.0
     sinkhorn_iterations: int = 2
     # Most of a wide search image matches nothing, so its cells may take less than their share.
     capped_columns: bool = True
@@ -86,7 +86,6 @@ class SAHomoConfig:
             attention_heads=4,
             aggregation_kernels=(3, 5),
             sine_positions=True,
-            temperature=1.0,
             sinkhorn_iterations=5,
             capped_columns=False,
             image_size=768,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+from kornia_sahomo.io.images import LUMA
 
 
 def _blur(image: np.ndarray, sigma: float) -> np.ndarray:

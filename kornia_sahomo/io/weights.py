@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,3 +40,17 @@ def load_weights(network: Network, folder: Path) -> None:
         network.load_state_dict(load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"cannot load {folder / WEIGHTS}: {' '.join(str(error).split())[:200]}") from error
+
+
+def find_model(folder_or_hub_id: str | os.PathLike[str]) -> Path:
+    """A local folder as it is, or an `owner/name` repository of the Hugging Face Hub, downloaded."""
+    if Path(folder_or_hub_id).is_dir():
+        return Path(folder_or_hub_id)
+    if not isinstance(folder_or_hub_id, str):
+        raise InputError(f"{folder_or_hub_id} is not a folder")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG, WEIGHTS]))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder_or_hub_id} is neither a folder nor a reachable Hugging Face model") from error

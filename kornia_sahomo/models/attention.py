@@ -71,13 +71,14 @@ class AttentionBlock(nn.Module):
     def __init__(self, width: int, heads: int, kernels: tuple[int, ...]) -> None:
         super().__init__()
         self.attention = MultiScaleLinearAttention(width, heads, kernels)
-        self.attention_norm = nn.LayerNorm(width)
+        # No biases: the similarity matrix hardly feels them, so they drift until bfloat16 loses the rest.
+        self.attention_norm = nn.LayerNorm(width, bias=False)
         self.feed_forward = nn.Sequential(
             nn.Linear(2 * width, 2 * width, bias=False),
             nn.ReLU(inplace=True),
             nn.Linear(2 * width, width, bias=False),
         )
-        self.output_norm = nn.LayerNorm(width)
+        self.output_norm = nn.LayerNorm(width, bias=False)
         # A quiet start lets the extractor's features reach the similarity matrix unscrambled.
         nn.init.constant_(self.output_norm.weight, 0.1)
 

@@ -45,14 +45,26 @@ def ransac_homography(source: Tensor, target: Tensor, threshold: float, samples:
     """Kornia's RANSAC, seeded. It gives a zero matrix and no inliers when it finds nothing."""
     if len(source) < 4:
         return source.new_zeros(3, 3), source.new_zeros(len(source), dtype=torch.bool)
-    ransac = RANSAC("homography", threshold, batch_size=samples, max_iter=1, max_lo_iters=2, seed=0)
+    ransac = RANSAC("homography", threshold, batch_size=samples, max_iter=1, max_lo_iters=0, refine_iters=2, seed=0)
     homography, inliers = ransac(source, target)
     return homography, inliers.reshape(-1)
 
 
 class FlowFit(NamedTuple):
-    homography: Tensor  # (B, 3, 3), from the points to where they flow
+    change: Tensor  # (B, 8) the homography's first eight entries less the identity's, in a unit frame
+    normal: Tensor  # (B, 8, 8) inverse covariance of `change`
+    pixels_from_unit: Tensor  # (3, 3)
     misfit: Tensor  # (B, N) squared Mahalanobis distance of each flow from the fit
+
+    def homography(self, change: Tensor | None = None) -> Tensor:
+        """(B, 3, 3), from the points to where they flow."""
+        unit = F.pad(self.change if change is None else change, (0, 1)).view(-1, 3, 3)
+        return self.pixels_from_unit @ (unit + torch.eye(3).to(unit)) @ self.pixels_from_unit.inverse()
+
+    def with_deviations(self) -> Tensor:
+        """(9, 3, 3): the first pair's homography, then it moved by one sigma along each principal axis."""
+        precisions, axes = torch.linalg.eigh(self.normal[0])
+        return self.homography(self.change[0] + F.pad((axes * precisions.clamp_min(1.0).rsqrt()).mT, (0, 0, 1, 0)))
 
 
 def flow_jacobian(points: Tensor, moved: Tensor) -> Tensor:
@@ -77,13 +89,13 @@ def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3)
     prior = torch.eye(8, dtype=flow.dtype, device=flow.device) * (2 / reach) ** 2
     weights = torch.ones_like(flow[..., 0])
     for _ in range(rounds):
-        normal = (weighted * weights[..., None, None]).flatten(1, 2).mT @ design.flatten(1, 2)
-        change = torch.linalg.solve(normal[:, :8, :8] + prior, normal[:, :8, 8])
+        products = (weighted * weights[..., None, None]).flatten(1, 2).mT @ design.flatten(1, 2)
+        normal = products[:, :8, :8] + prior
+        change = torch.linalg.solve(normal, products[:, :8, 8])
         unknowns = F.pad(change, (0, 1), value=-1.0)[..., None]
         misfit = ((design.flatten(1, 2) @ unknowns) * (weighted.flatten(1, 2) @ unknowns)).view_as(flow).sum(dim=-1)
         typical = misfit.detach().median(dim=-1, keepdim=True).values.clamp_min(1.0)
         weights = 1 / (1 + misfit.detach() / (4 * typical))
     identity = torch.eye(3, dtype=flow.dtype, device=flow.device)
     pixels_from_unit = identity * F.pad(reach.expand(2), (0, 1), value=1.0) + F.pad(middle[:, None], (2, 0, 0, 1))
-    unit = identity + F.pad(change / reach, (0, 1)).view(-1, 3, 3)
-    return FlowFit(pixels_from_unit @ unit @ pixels_from_unit.inverse(), misfit)
+    return FlowFit(change / reach, normal * reach**2, pixels_from_unit, misfit)

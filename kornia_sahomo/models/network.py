@@ -23,7 +23,8 @@ class Stages(NamedTuple):
     corners: Tensor  # (4, 2) of the template
 
     def homography(self) -> Tensor:
-        return self.initial @ homography_from_offsets(self.corners, self.steps[-1].offsets)
+        with torch.autocast(self.initial.device.type, enabled=False):
+            return self.initial @ homography_from_offsets(self.corners, self.steps[-1].offsets)
 
 
 class Network(nn.Module):

@@ -43,7 +43,9 @@ class CSMB(nn.Module):
         wider = self.wider(planes)
         # Equation 2 is linear in the template, so its three granularities are summed first.
         summed = (planes + wider + self.widest(wider)).permute(0, 2, 3, 1).flatten(1, 2)
-        scores = summed / (search.shape[-1] * config.temperature) @ search.flatten(1, 2).mT
+        # Centring shifts each row by a constant, which Sinkhorn ignores, and keeps bfloat16 accurate.
+        centred = (search - search.mean(dim=(1, 2), keepdim=True)).flatten(1, 2)
+        scores = summed / (search.shape[-1] * config.temperature) @ centred.mT
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         with torch.autocast(scores.device.type, enabled=False):
             return scores, sinkhorn(scores, config.sinkhorn_iterations, config.capped_columns)

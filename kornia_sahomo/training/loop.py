@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+import pickle
 import time
 import warnings
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import lightning
@@ -21,15 +23,17 @@ from torch.utils.data import DataLoader
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
-from kornia_sahomo.io.weights import save_network
+from kornia_sahomo.io.weights import CONFIG, WEIGHTS, save_network
 from kornia_sahomo.models.fitting import project
 from kornia_sahomo.models.network import Network, Stages
+from kornia_sahomo.models.precision import fastest_precision
 from kornia_sahomo.training.batches import Batch, Batches
 from kornia_sahomo.training.losses import sahomo_losses
 from kornia_sahomo.training.optimizer import MuonAdamW
 from kornia_sahomo.training.recipe import Recipe
 
 CHECKPOINT_VERSION = 1
+_CHECKPOINT = "last.ckpt"
 _CHECKPOINT_SECONDS = 60.0
 _VALIDATION_STEPS = 1000
 _VALIDATION_BATCHES = 18
@@ -40,6 +44,17 @@ def _identity(recipe: Recipe) -> str:
     return json.dumps({**asdict(recipe), "steps": None})
 
 
+def _check_resumable(checkpoint: Path, recipe: Recipe) -> None:
+    try:
+        stored = torch.load(checkpoint, map_location="cpu", weights_only=True)["sahomo"]
+    except (pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
+        raise InputError(f"{checkpoint} is damaged or is not an SA-Homo checkpoint") from error
+    if stored["version"] != CHECKPOINT_VERSION:
+        raise InputError(f"{checkpoint} has format version {stored['version']}; this release reads {CHECKPOINT_VERSION}")
+    if stored["recipe"] != _identity(recipe):
+        raise InputError(f"{checkpoint} is of a run with other settings; repeat them or choose a new folder")
+
+
 class Training(lightning.LightningModule):
     def __init__(self, recipe: Recipe, batches: Batches) -> None:
         super().__init__()
@@ -47,21 +62,22 @@ class Training(lightning.LightningModule):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
             self.network = Network(recipe.config)
-        self.best_score = -1.0
+        self.best_score, self.first_step = -1.0, 0
+        self.recent: list[dict[str, float]] = []  # losses since the last report
 
     def forward(self, batch: Batch) -> Stages:
-        # Emulated bfloat16 is slower than float32.
-        native = torch.cuda.is_bf16_supported() if batch.search.is_cuda else torch.cpu._is_avx512_bf16_supported()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=native):
+        with fastest_precision(self.network):
             return self.network.stages(batch.template, batch.search, batch.initial)
 
     def training_step(self, batch: Batch) -> Tensor:
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.recipe.learning_rate * self.recipe.rate_factor(self.global_step)
-        return torch.stack(list(sahomo_losses(self(batch), batch.search_from_template).values())).sum()
+        losses = sahomo_losses(self(batch), batch.search_from_template)
+        self.recent.append({name: loss.item() for name, loss in losses.items()})
+        return torch.stack(list(losses.values())).sum()
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        steps = range(self.global_step, self.recipe.steps)
+        steps = range(self.first_step, self.recipe.steps)
         workers = min(8, torch.get_num_threads()) if self.device.type == "cuda" else 0
         return DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=workers)
 
@@ -94,10 +110,8 @@ class Training(lightning.LightningModule):
         progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoint.get("sahomo", {})
-        if stored.get("version") != CHECKPOINT_VERSION or stored["recipe"] != _identity(self.recipe):
-            raise InputError("the output folder holds a run with other settings; repeat them or choose a new folder")
-        self.best_score = stored["best"]
+        # Lightning asks for the loader before it restores its own count of steps.
+        self.best_score, self.first_step = checkpoint["sahomo"]["best"], checkpoint["global_step"]
 
 
 class Keeper(lightning.Callback):
@@ -107,10 +121,8 @@ class Keeper(lightning.Callback):
         self.training, self.validation, self.folder, self.progress = training, validation, folder, progress
         self.task = progress.add_task("training", total=training.recipe.steps)
         self.saved_at = time.monotonic()
-        self.losses: list[float] = []
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:  # type: ignore[override]
-        self.losses.append(float(outputs["loss"]))
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:  # type: ignore[override]
         self.progress.update(self.task, completed=trainer.global_step)
         if trainer.global_step % _VALIDATION_STEPS == 0 and trainer.global_step < trainer.max_steps:
             self._validate(trainer)
@@ -127,21 +139,28 @@ class Keeper(lightning.Callback):
         self.progress.console.print(f"step {trainer.global_step}: validation {shares}")
         if sum(scores.values()) > self.training.best_score:
             self.training.best_score = sum(scores.values())
+            # The checkpoint first: weights without one are taken for somebody else's, and left alone.
+            self._save(trainer)
             save_network(self.training.network, self.folder)
 
     def _save(self, trainer: lightning.Trainer) -> None:
-        with whole_file(self.folder / "last.ckpt") as path:
+        with whole_file(self.folder / _CHECKPOINT) as path:
             trainer.save_checkpoint(path)
-        if self.losses:
-            self.progress.console.print(f"step {trainer.global_step}: loss {sum(self.losses) / len(self.losses):.1f}")
-        self.saved_at, self.losses = time.monotonic(), []
+        if recent := self.training.recent:
+            means = ", ".join(f"{name} {fmean(step[name] for step in recent):.3g}" for name in recent[0])
+            self.progress.console.print(f"step {trainer.global_step}: {means}", soft_wrap=True)
+        self.saved_at, self.training.recent = time.monotonic(), []
 
 
 def train(data: Path, folder: Path, recipe: Recipe, minutes: float | None = None) -> int:
     """Train on the images below `data`, resuming from `folder`, and return the step reached."""
     training_sources, validation_sources = split_sources(find_sources(data))
     training = Training(recipe, Batches(training_sources, recipe))
-    checkpoint = folder / "last.ckpt"
+    checkpoint = folder / _CHECKPOINT
+    if checkpoint.exists():
+        _check_resumable(checkpoint, recipe)
+    elif (folder / WEIGHTS).exists() or (folder / CONFIG).exists():
+        raise InputError(f"{folder} already holds a model, and no run to resume; choose a new folder")
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress, warnings.catch_warnings():

@@ -46,10 +46,10 @@ class MuonAdamW(torch.optim.Optimizer):
         if not state:
             state.update(count=0, mean=torch.zeros_like(parameter), square=torch.zeros_like(parameter))
         state["count"] += 1
+        parameter.mul_(1 - lr * weight_decay)
         state["mean"].lerp_(gradient, 0.08)
         if parameter.ndim > 1 and min(len(parameter), parameter[0].numel()) >= 16:
             direction = orthogonalise(gradient.lerp(state["mean"], 0.92).flatten(1))
-            parameter.mul_(1 - lr * weight_decay)
             parameter.add_(direction.reshape(parameter.shape), alpha=-0.2 * lr * max(direction.shape) ** 0.5)
         else:
             state["square"].lerp_(gradient.square(), 0.01)

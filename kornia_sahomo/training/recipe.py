@@ -19,9 +19,9 @@ class Recipe:
     """The defaults trained the shipped weights."""
 
     config: SAHomoConfig = field(default_factory=SAHomoConfig)
-    steps: int = 24000
+    steps: int = 20000
     batch_size: int = 16
-    learning_rate: float = 6e-3
+    learning_rate: float = 4e-3
     muon: bool = True
     shapes: tuple[PairShape, ...] = (_near_scale(96, 128), _near_scale(64, 160), _near_scale(96, 160))
     finest_step: float = 0.35  # source pixels to a search pixel

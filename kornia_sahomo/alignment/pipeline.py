@@ -1,0 +1,63 @@
+"""From two images to a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from kornia_sahomo import geometry
+from kornia_sahomo.alignment.exploration import Exploration
+from kornia_sahomo.alignment.finish import finish
+from kornia_sahomo.alignment.fixed_size import single_pass
+from kornia_sahomo.alignment.verdict import doubt_about_match, doubt_about_precision, predicted_error
+from kornia_sahomo.io.images import to_grey
+from kornia_sahomo.models.network import Network
+from kornia_sahomo.models.precision import fastest_precision
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.result import HomographyResult
+
+SMALLEST_SIDE = 24
+
+
+@contextmanager
+def inference(network: Network) -> Iterator[None]:
+    """Evaluation mode, also inside a parent module that is training: batch statistics must not move."""
+    training = [module for module in network.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad(), fastest_precision(network):
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def align(network: Network, template: np.ndarray, search: np.ndarray) -> HomographyResult:
+    """Propose with SDBM, refine with IHERM, choose, finish, and refuse if in doubt."""
+    images = []
+    for name, image in (("template", template), ("search image", search)):
+        if min(image.shape[:2]) < SMALLEST_SIDE:
+            return HomographyResult(False, f"the {name} is too small: each side needs {SMALLEST_SIDE} px or more")
+        grey = to_grey(image)
+        if not grey.any():
+            return HomographyResult(False, f"the {name} is blank")
+        images.append(Pyramid(grey))
+    with inference(network):
+        candidates = single_pass(network, *images) if network.config.image_size else Exploration(network, *images).run()
+        if doubt := doubt_about_match(candidates):
+            return HomographyResult(False, doubt)
+        best = candidates[0]
+        placement = finish(network, best)
+    if doubt := doubt_about_precision(best, placement):
+        return HomographyResult(False, doubt)
+
+    points, confidence = best.refinement.matches.template, best.refinement.matches.confidence
+    if best.template is not images[0]:
+        points, placement = geometry.transform(placement.homography, points), placement.inverse()
+    homography = placement.homography
+    error = predicted_error(best, placement, images[0].size)
+    return HomographyResult(True, "", homography, error, points, geometry.transform(homography, points), confidence)

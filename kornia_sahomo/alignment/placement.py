@@ -1,0 +1,58 @@
+"""A homography with its uncertainty, and the robust fit that produces one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from kornia_sahomo import geometry
+from kornia_sahomo.geometry import Size
+from kornia_sahomo.models.fitting import fit_flow
+
+# Spreads, in pixels, that local measurements may have beyond their own noise (parallax, shadows, lens).
+_EXCESS_SPREADS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+
+
+@dataclass(frozen=True)
+class Placement:
+    """(9, 3, 3): the estimate, then eight copies moved by one standard deviation each."""
+
+    variants: np.ndarray
+
+    @property
+    def homography(self) -> np.ndarray:
+        return self.variants[0] / self.variants[0, 2, 2]
+
+    def between(self, after: np.ndarray, before: np.ndarray) -> Placement:
+        return Placement(after @ self.variants @ before)
+
+    def inverse(self) -> Placement:
+        return Placement(np.linalg.inv(self.variants))
+
+    def corner_spread(self, size: Size) -> float:
+        """The corners' root-mean-square uncertainty, averaged over the four, in destination pixels."""
+        mapped = self.variants @ np.vstack([geometry.corners(size).T, np.ones(4)])
+        points = mapped[:, :2] / mapped[:, 2:]
+        return float(np.sqrt(np.square(points[1:] - points[0]).sum(axis=(0, 1))).mean())
+
+
+def fit_measurements(points: np.ndarray, flow: np.ndarray, information: np.ndarray) -> tuple[Placement, np.ndarray]:
+    """Fit (N, 2) flows with (N, 2, 2) inverse covariances. Also returns each flow's residual.
+
+    Where the flows scatter more than their noise explains, the likeliest excess is added to every
+    covariance, so that a few crisp but displaced patches cannot outvote the rest.
+    """
+
+    def fit(weights: np.ndarray) -> tuple[Placement, np.ndarray]:
+        found = fit_flow(torch.from_numpy(points), torch.from_numpy(flow)[None], torch.from_numpy(weights)[None])
+        placement = Placement(found.with_deviations().numpy())
+        return placement, points + flow - geometry.transform(placement.homography, points)
+
+    placement, residual = fit(information)
+    precisions, axes = np.linalg.eigh(information)
+    variances = 1 / precisions.clip(1e-6) + _EXCESS_SPREADS[:, None, None] ** 2
+    misfits = (np.einsum("nij,ni->nj", axes, residual) ** 2 / variances).sum(axis=-1)
+    best = int((3 * np.log1p(misfits / 4) + np.log(variances).sum(axis=-1) / 2).sum(axis=-1).argmin())
+    return fit(axes / variances[best][:, None] @ axes.mT) if best else (placement, residual)

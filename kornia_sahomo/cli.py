@@ -1,0 +1,148 @@
+"""The `sahomo` command. Heavy imports wait inside the commands, so help and errors are quick."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.io.files import whole_file
+
+if TYPE_CHECKING:
+    from kornia_sahomo.result import HomographyResult
+    from kornia_sahomo.sahomo import SAHomo
+
+app = typer.Typer(
+    help="Homographies between images that differ in scale and sensor. Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Weights = Annotated[Path | None, typer.Option(help="A folder written by `sahomo train`, instead of the shipped weights.")]
+Data = Annotated[Path, typer.Argument(help="A folder of photos. Folders `a` and `b` within it hold aligned pairs.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed of everything random.")]
+
+
+def _model(weights: Path | None) -> SAHomo:
+    from kornia_sahomo.sahomo import SAHomo
+
+    return SAHomo() if weights is None else SAHomo.from_pretrained(weights)
+
+
+def _report(result: HomographyResult, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict()))
+    if result.homography is None:
+        print(f"no alignment: {result.reason}", file=sys.stderr)
+        raise typer.Exit(1)
+    if not as_json:
+        for row in result.homography:
+            print(*(f"{value: .10e}" for value in row))
+        print(f"predicted corner error: {result.corner_error:.2g} px", file=sys.stderr)
+
+
+@app.command()
+def align(
+    template: Annotated[Path, typer.Argument(help="The image to place, usually the close-up.")],
+    search: Annotated[Path, typer.Argument(help="The image to place it in.")],
+    out: Annotated[Path | None, typer.Option(help="A folder for result.json and alignment.png.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one line of JSON.")] = False,
+    weights: Weights = None,
+) -> None:
+    """Print the homography from TEMPLATE's pixels to SEARCH's."""
+    from kornia_sahomo.io.images import as_array
+
+    images = as_array(template), as_array(search)
+    outputs = [out / "result.json", out / "alignment.png"] if out else []
+    for output in outputs:
+        if output.exists() and any(output.samefile(path) for path in (template, search)):
+            raise InputError(f"{output} is an input and would be overwritten; choose another --out")
+    from kornia_sahomo.estimate import estimate_homography
+
+    result = estimate_homography(*images, model=_model(weights))
+    if outputs:
+        from kornia_sahomo.plotting import plot_alignment
+
+        with whole_file(outputs[0]) as record, whole_file(outputs[1]) as picture:
+            record.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+            plot_alignment(*images, result, picture)
+    _report(result, as_json)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = Path("demo-output")) -> None:
+    """Place a zoomed photo in a wide one, and draw the result."""
+    from kornia_sahomo.demo import demo_pair
+    from kornia_sahomo.estimate import estimate_homography
+    from kornia_sahomo.geometry import corner_distance, size_of
+    from kornia_sahomo.plotting import plot_alignment
+
+    _, template, search, truth = demo_pair()
+    result = estimate_homography(template, search)
+    with whole_file(out / "sahomo-demo.png") as picture:
+        plot_alignment(template, search, result, picture)
+    if result.homography is None:
+        return _report(result, as_json=False)
+    error = corner_distance(result.homography, truth, size_of(template))
+    print(f"Placed a 4.5x close-up with a corner error of {error:.2f} px. Picture: {out / 'sahomo-demo.png'}")
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The run's folder. A run found there is resumed.")] = Path("runs/sahomo"),
+    steps: Annotated[int | None, typer.Option(min=1, help="Length of the whole run; by default the recipe's.")] = None,
+    minutes: Annotated[float | None, typer.Option(min=0, max=1e6, help="Stop after this long, ready to resume.")] = None,
+    paper: Annotated[bool, typer.Option("--paper", help="Train the paper's network, which needs a GPU.")] = False,
+    seed: Seed = 0,
+) -> None:
+    """Train on DATA, and keep the weights that do best on a part held out."""
+    if find_spec("lightning") is None:
+        raise InputError("training needs the `train` extra: run `pip install '.[train]'` in the project's folder")
+    from kornia_sahomo.training import loop
+    from kornia_sahomo.training.recipe import Recipe
+
+    recipe = Recipe.paper() if paper else Recipe()
+    recipe = replace(recipe, steps=steps or recipe.steps, seed=seed)
+    reached = loop.train(data, out, recipe, minutes)
+    print(f"Trained {reached} of {recipe.steps} steps. Weights: {out}")
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    pairs: Annotated[int, typer.Option(min=1, help="Pairs for each group of scale discrepancy.")] = 100,
+    out: Annotated[Path | None, typer.Option(help="A folder for evaluation.jsonl, a row for each pair.")] = None,
+    weights: Weights = None,
+    seed: Seed = 0,
+) -> None:
+    """Generate 768 px pairs from DATA, and print success rates and MACE."""
+    from kornia_sahomo.data.sources import find_sources
+
+    sources = find_sources(data)
+    from kornia_sahomo.evaluation.scoring import evaluate_model, summarise
+
+    rows = evaluate_model(_model(weights), sources, pairs, seed)
+    if out:
+        with whole_file(out / "evaluation.jsonl") as path:
+            rows.to_json(path, orient="records", lines=True)
+    print(summarise(rows, ["group"]).to_string(index=False))
+
+
+def main() -> None:
+    # OpenCV would add its own lines to our one about a damaged file.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"sahomo: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,28 @@
+"""The one call that most people need."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from kornia_sahomo.alignment.pipeline import align
+from kornia_sahomo.io.images import ImageLike, as_array
+from kornia_sahomo.result import HomographyResult
+from kornia_sahomo.sahomo import SAHomo
+
+
+@cache
+def _shipped_model() -> SAHomo:
+    return SAHomo()
+
+
+def estimate_homography(template: ImageLike, search: ImageLike, *, model: SAHomo | None = None) -> HomographyResult:
+    """Find the homography from template pixels to search pixels, or say why there is none.
+
+    Each image is a path, an RGB or grey array (H, W[, C]) or a tensor (C, H, W), of any bit depth.
+    They may be up to 8x apart in scale either way, at any rotation, and from different sensors.
+    Pixel centres are integers, so the result goes straight into `cv2.warpPerspective`.
+
+    Raises `InputError` for an unreadable image. Finding no answer is a result, not an error.
+    """
+    images = as_array(template, "template"), as_array(search, "search image")
+    return align(_shipped_model() if model is None else model, *images)

@@ -1,0 +1,80 @@
+"""The public module."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kornia_sahomo.alignment.pipeline import align
+from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.io.images import as_array
+from kornia_sahomo.io.weights import SHIPPED, find_model, load_weights, read_config, save_network
+from kornia_sahomo.models.network import Network
+
+
+class SAHomo(Network):
+    """Finds the homography from each template to its search image.
+
+    `SAHomo()` has the shipped weights; `SAHomo(config)` is untrained. `forward` is inference and
+    carries no gradient; `stages` is the differentiable pass that training uses.
+
+    Input: `image0` (templates) and `image1` (search images), each (B, 1 or 3, H, W) in [0, 1].
+    The two may differ in size and in channels.
+
+    Output:
+        - `homography` (B, 3, 3): template pixels to search pixels; the identity where refused.
+        - `success` (B,) and `corner_error` (B,), which is infinite where refused.
+        - `keypoints0`, `keypoints1` (N, 2), `confidence` (N,) and `batch_indexes` (N,): points that
+          the network matched, placed on the final homography. A refused pair has none.
+    """
+
+    def __init__(self, config: SAHomoConfig | None = None) -> None:
+        # Weights that are about to be overwritten should not advance the caller's random numbers.
+        with torch.random.fork_rng(devices=[], enabled=config is None):
+            super().__init__(config or read_config(SHIPPED))
+        if config is None:
+            load_weights(self, SHIPPED)
+            self.eval()
+
+    @classmethod
+    def from_pretrained(cls, folder_or_hub_id: str | os.PathLike[str]) -> Self:
+        """Load what `save_pretrained` or `sahomo train` wrote, from a folder or the Hugging Face Hub."""
+        folder = find_model(folder_or_hub_id)
+        with torch.random.fork_rng(devices=[]):
+            model = cls(read_config(folder))
+        load_weights(model, folder)
+        return model.eval()
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        save_network(self, Path(folder))
+
+    def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
+        templates, searches = data["image0"], data["image1"]
+        if any(images.ndim != 4 or images.shape[1] not in (1, 3) for images in (templates, searches)) or len(templates) != len(searches):
+            raise InputError(
+                "image0 and image1 must both be (B, 1 or 3, H, W) with the same B, "
+                f"not {tuple(templates.shape)} and {tuple(searches.shape)}"
+            )
+        results = [align(self, as_array(one), as_array(other)) for one, other in zip(templates, searches, strict=True)]
+        dtype = torch.promote_types(templates.dtype, torch.float32)
+
+        def joined(arrays: list[np.ndarray], *shape: int) -> Tensor:
+            values = np.concatenate([np.zeros(0), *(np.ravel(array) for array in arrays)])
+            return torch.from_numpy(values).view(-1, *shape).to(templates.device, dtype)
+
+        counts = torch.tensor([len(result.confidence) for result in results], dtype=torch.long)
+        return {
+            "homography": joined([np.eye(3) if r.homography is None else r.homography for r in results], 3, 3),
+            "success": torch.tensor([r.success for r in results], dtype=torch.bool, device=templates.device),
+            "corner_error": joined([np.array(r.corner_error if r.success else np.inf) for r in results]),
+            "keypoints0": joined([r.keypoints0 for r in results], 2),
+            "keypoints1": joined([r.keypoints1 for r in results], 2),
+            "confidence": joined([r.confidence for r in results]),
+            "batch_indexes": torch.repeat_interleave(counts).to(templates.device),
+        }

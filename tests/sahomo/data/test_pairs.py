@@ -1,0 +1,53 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kornia_sahomo import InputError, geometry
+from kornia_sahomo.data.modalities import degrade, invent_modality
+from kornia_sahomo.data.pairs import PairShape, draw_homography, scale_discrepancy
+from kornia_sahomo.data.sources import find_sources, split_sources
+from kornia_sahomo.evaluation.protocol import GROUPS
+from tests.sahomo.scenes import photo
+
+SQUARE = (768, 768)
+
+
+@pytest.mark.parametrize("scale", [0.25, 4.0])
+def test_scale_discrepancy_is_equation_19(scale):
+    assert scale_discrepancy(np.diag([scale, scale, 1]), SQUARE, SQUARE) == pytest.approx(4)
+
+
+@given(st.integers(0, 10**6), st.sampled_from(list(GROUPS.values())))
+def test_drawn_pairs_keep_to_their_group_and_lie_half_inside(seed, group):
+    truth = draw_homography(np.random.default_rng(seed), PairShape(discrepancy=group))
+    assert group[0] <= scale_discrepancy(truth, SQUARE, SQUARE) <= group[1]
+    covered = cv2.warpPerspective(np.ones(SQUARE, np.uint8), truth, SQUARE).sum()
+    assert covered > 0.49 * geometry.area(geometry.transform(truth, geometry.corners(SQUARE)))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 1.0]))
+def test_invented_sensors_give_finite_grey_images(seed, contrast):
+    rng, rgb = np.random.default_rng(seed), contrast * photo("coffee")[::8, ::8].astype(np.float32) / 255
+    grey = degrade(rng, invent_modality(rng, rgb))
+    assert grey.shape == rgb.shape[:2]
+    assert np.abs(grey - 0.5).max() < 0.7
+
+
+def test_sources_pair_up_and_split_by_place(tmp_path):
+    names = [f"{folder}/site{site}_{tile}.PNG" for folder in "ab" for site in range(4) for tile in range(3)]
+    for name in [*names, "one.jpg", "two.jpg", "notes.txt", "._one.jpg"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    sources = find_sources(tmp_path)
+    assert [source.other is None for source in sources] == [False] * 12 + [True] * 2
+    training, validation = split_sources(sources)
+    assert sorted(training + validation) == sources
+    assert len(validation) == 4
+    assert not {source.place for source in training} & {source.place for source in validation}
+
+
+def test_an_empty_folder_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="no images"):
+        find_sources(tmp_path)

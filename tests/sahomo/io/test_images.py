@@ -1,0 +1,71 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from kornia_sahomo import InputError
+from kornia_sahomo.io.files import whole_file
+from kornia_sahomo.io.images import as_array, to_grey
+from tests.sahomo.scenes import photo
+
+RGB = photo("chelsea")[:120, :160].copy()
+FORMS = {
+    "float": RGB / 255,
+    "12 bits in 16": RGB.astype(np.uint16) * 16,
+    "signed": RGB.astype(np.int32) - 500,
+    "kelvin": RGB / 50 + 290,
+    "far from zero": RGB + 1e12,
+    "tiny": RGB * 1e-60,
+    "alpha": np.dstack([RGB, np.full(RGB.shape[:2], 255, np.uint8)]),
+    "fortran": np.asfortranarray(RGB),
+    "reversed strides": RGB[..., ::-1].copy()[..., ::-1],
+    "big-endian": RGB.astype(">u2"),
+    "tensor": (torch.from_numpy(RGB).permute(2, 0, 1) / 255).requires_grad_(),
+    "bfloat16 tensor": torch.from_numpy(RGB).permute(2, 0, 1).bfloat16(),
+    "pillow": Image.fromarray(RGB),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_an_image_gives_the_same_grey(form):
+    np.testing.assert_allclose(to_grey(as_array(FORMS[form])), to_grey(RGB), atol=0.012)
+
+
+def test_files_are_rgb_upright_and_at_full_depth(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / "Ålesund 1.JPG", exif=exif, quality=98, subsampling=0)
+    assert np.abs(as_array(tmp_path / "Ålesund 1.JPG").astype(int) - RGB).mean() < 2
+    deep = RGB[..., 0].astype(np.uint16) + 20_000
+    cv2.imwrite(str(tmp_path / "thermal.tif"), deep)
+    np.testing.assert_array_equal(as_array(str(tmp_path / "thermal.tif")), deep)
+
+
+def test_gaps_are_filled_without_touching_the_callers_array():
+    image = RGB[..., 0].astype(np.float32)
+    image[:20] = np.nan
+    assert np.isfinite(to_grey(image)).all()
+    assert np.isnan(image[:20]).all()
+
+
+@pytest.mark.parametrize(
+    "image",
+    [None, np.zeros(5), np.zeros((3, 64, 64)), np.zeros((0, 9)), torch.zeros(1, 3, 9, 9), torch.zeros(64, 64, 3), [[1], []]],
+)
+def test_what_is_not_an_image_is_bad_input(image):
+    with pytest.raises(InputError, match="must be"):
+        as_array(image)
+
+
+def test_an_oversized_array_is_refused_unread():
+    with pytest.raises(InputError, match="pixels"):
+        as_array(np.broadcast_to(np.uint8(0), (40_000, 40_000)))
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "kept").write_text("old")
+    with pytest.raises(OSError, match="full"), whole_file(tmp_path / "kept") as draft:
+        draft.write_text("half")
+        raise OSError("disk full")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "old")]

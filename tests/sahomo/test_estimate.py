@@ -1,0 +1,98 @@
+"""The public call, with the shipped weights."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from kornia_sahomo import SAHomo, SAHomoConfig, estimate_homography, geometry
+from tests.sahomo.scenes import close_up, error_of, photo, small_paper_config
+
+
+@pytest.mark.parametrize(
+    ("name", "zoom", "degrees"),
+    [
+        ("astronaut", 1.3, 0),
+        ("coffee", 2.5, 10),
+        ("camera", 4, -15),
+        ("motorcycle", 8, 0),
+        ("chelsea", 3, 90),
+        ("astronaut", 3, 140),
+        ("motorcycle", 5, 245),
+    ],
+)
+def test_a_close_up_is_placed_at_any_zoom_and_rotation(name, zoom, degrees):
+    pair = close_up(name, zoom, degrees)
+    result = estimate_homography(pair.template, pair.search)
+    assert result.success, result.reason
+    assert result.homography.dtype == np.float64
+    assert error_of(result.homography, pair) < min(0.25, 6 * result.corner_error)
+    assert result.corner_error < 0.5
+
+
+@pytest.mark.parametrize(("size", "middle"), [((600, 150), (0.5, 0.5)), ((300, 400), (0.95, 0.6)), ((64, 64), (0.4, 0.4))])
+def test_odd_shapes_and_partial_overlap(size, middle):
+    pair = close_up("motorcycle", 4, size=size, middle=middle)
+    assert error_of(estimate_homography(pair.template, pair.search).homography, pair) < 0.5
+
+
+def test_the_template_may_be_the_wide_image():
+    pair = close_up("astronaut", 4)
+    result = estimate_homography(pair.search, pair.template)
+    assert error_of(np.linalg.inv(result.homography), pair) < 0.2
+    np.testing.assert_allclose(geometry.transform(result.homography, result.keypoints0), result.keypoints1)
+    assert (np.abs(result.keypoints1 - 192) < 200).all()
+
+
+def test_another_sensor():
+    pair = close_up("motorcycle", 3)
+    red, _, blue = np.moveaxis(pair.template.astype(np.float32), -1, 0)
+    other = cv2.GaussianBlur(np.cos(blue / 70) + (red - blue) / 100, (0, 0), 2)
+    assert error_of(estimate_homography(other, pair.search).homography, pair) < 1.5
+
+
+def test_an_image_against_itself_is_the_identity():
+    result = estimate_homography(photo("coffee"), photo("coffee"))
+    assert geometry.corner_distance(result.homography, np.eye(3), (600, 400)) < 0.01
+
+
+def noise(seed):
+    return np.random.default_rng(seed).integers(0, 256, (200, 200), np.uint8)
+
+
+def stripes():
+    return np.tile(cv2.resize(noise(0)[:1, :30], (300, 1), interpolation=cv2.INTER_CUBIC), (300, 1))
+
+
+REFUSED = {
+    "unrelated": lambda: (close_up("coffee").template, photo("astronaut")),
+    "unrelated textures": lambda: (photo("grass"), photo("gravel")),
+    "noise": lambda: (noise(0), noise(1)),
+    "blank": lambda: (np.full((99, 99), 7), photo("coffee")),
+    "all gaps": lambda: (photo("coffee"), np.full((99, 99), np.nan)),
+    "tiny": lambda: (photo("coffee")[:8, :8], photo("coffee")),
+    "sliver": lambda: (np.tile(noise(0)[:24], (1, 40)), photo("coffee")),
+    "tiles": lambda: close_up(np.tile(photo("astronaut")[60:160, 170:270], (5, 5, 1)), zoom=4)[1:3],
+    "chequerboard": lambda: close_up(photo("checkerboard"), zoom=2)[1:3],
+    "stripes": lambda: close_up(np.dstack([stripes()] * 3), zoom=2)[1:3],
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_pairs_without_one_answer_are_refused(case):
+    result = estimate_homography(*REFUSED[case]())
+    assert (result.success, result.homography, result.corner_error) == (False, None, None)
+    assert len(result.reason.split()) >= 4
+
+
+@pytest.mark.parametrize("config", [SAHomoConfig(), small_paper_config()], ids=["compact", "paper"])
+def test_an_untrained_network_finds_nothing(config):
+    pair = close_up("astronaut")
+    assert not estimate_homography(pair.template, pair.search, model=SAHomo(config))
+
+
+def test_the_same_input_gives_the_same_answer_and_leaves_the_global_generator_alone():
+    pair, state = close_up("coffee"), torch.get_rng_state()
+    first, second = (estimate_homography(pair.template, pair.search, model=SAHomo()) for _ in range(2))
+    np.testing.assert_array_equal(first.homography, second.homography)
+    assert torch.equal(state, torch.get_rng_state())

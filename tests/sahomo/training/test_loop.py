@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import cv2
+import pytest
+import torch
+
+from kornia_sahomo import InputError, SAHomo
+from kornia_sahomo.data.pairs import PairShape
+from kornia_sahomo.data.sources import find_sources
+from kornia_sahomo.training.batches import Batches
+from kornia_sahomo.training.loop import Keeper, Training, train
+from kornia_sahomo.training.losses import sahomo_losses
+from kornia_sahomo.training.recipe import Recipe
+from tests.sahomo.scenes import photo, small_paper_config
+
+TINY = Recipe(steps=6, batch_size=2, shapes=(PairShape(48, 64, (1.0, 1.6)),), simulated_starts=2)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for name in ("astronaut", "coffee", "chelsea"):
+        cv2.imwrite(str(folder / f"{name}.jpg"), photo(name))
+    return folder
+
+
+def weights_in(folder):
+    return torch.load(folder / "last.ckpt", weights_only=True)["state_dict"]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    assert train(data, tmp_path / "whole", TINY) == 6
+    save = Keeper._save
+
+    def save_then_die(self, trainer):
+        save(self, trainer)
+        if trainer.global_step == 3:
+            raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("kornia_sahomo.training.loop._CHECKPOINT_SECONDS", 0.0)
+        patch.setattr(Keeper, "_save", save_then_die)
+        train(data, tmp_path / "killed", TINY)
+    assert train(data, tmp_path / "killed", TINY) == 6
+    torch.testing.assert_close(weights_in(tmp_path / "killed"), weights_in(tmp_path / "whole"))
+    assert train(data, tmp_path / "killed", TINY) == 6
+
+
+def test_the_time_budget_stops_a_run_that_then_goes_on(data, tmp_path, capsys):
+    long = replace(TINY, steps=100_000)
+    first = train(data, tmp_path, long, minutes=0.01)
+    assert 0 < first < train(data, tmp_path, long, minutes=0.01) < 1000
+    assert f"step {first}: validation" in capsys.readouterr().err
+    assert SAHomo.from_pretrained(tmp_path).config == TINY.config
+    with pytest.raises(InputError, match="other settings"):
+        train(data, tmp_path, replace(long, seed=1))
+
+
+def test_a_damaged_checkpoint_is_named(data, tmp_path):
+    (tmp_path / "last.ckpt").write_text("not a checkpoint")
+    with pytest.raises(InputError, match=r"last\.ckpt"):
+        train(data, tmp_path, TINY)
+
+
+def test_a_model_that_the_run_did_not_write_is_kept(data, tmp_path):
+    SAHomo().save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="already holds a model"):
+        train(data, tmp_path, TINY)
+
+
+def test_the_papers_recipe_trains(data, tmp_path):
+    recipe = replace(Recipe.paper(), config=small_paper_config(), steps=2, batch_size=1, shapes=(PairShape(96, 96),))
+    assert train(data, tmp_path, recipe) == 2
+    assert all(value.isfinite().all() for value in weights_in(tmp_path).values())
+
+
+def test_steps_on_one_batch_lower_its_loss(data):
+    training = Training(TINY, Batches(find_sources(data), TINY))
+    batch, optimizer, history = training.batches[0], training.configure_optimizers(), []
+    for _ in range(25):
+        losses = sahomo_losses(training(batch), batch.search_from_template)
+        optimizer.zero_grad()
+        sum(losses.values()).backward()
+        optimizer.step()
+        history.append(losses["similarity"].item())
+    assert history[-1] < history[0] / 4
