@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 __all__ = ["HomographyResult", "InputError", "SAHomo", "SAHomoConfig", "SAHomoMatcher", "estimate_homography"]
 
 # Imported on first use, so that `sahomo --help` and messages about bad input do not wait for torch.
-_HOMES = {"HomographyResult": "result", "SAHomo": "sahomo", "SAHomoMatcher": "matcher", "estimate_homography": "estimate"}
+_HOMES = {
+    "HomographyResult": "result",
+    "SAHomo": "sahomo",
+    "SAHomoMatcher": "matcher",
+    "estimate_homography": "estimate",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,15 +20,20 @@ if TYPE_CHECKING:
     from kornia_sahomo.sahomo import SAHomo
 
 app = typer.Typer(
-    help="Homographies between images that differ in scale and sensor. Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
+    help="Homographies between images that differ in scale and sensor. "
+    "Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Weights = Annotated[Path | None, typer.Option(help="A folder written by `sahomo train`, instead of the shipped weights.")]
-Data = Annotated[Path, typer.Argument(help="A folder of photos. Folders `a` and `b` within it hold aligned pairs.")]
+Weights = Annotated[
+    Path | None, typer.Option(help="A folder written by `sahomo train`, instead of the shipped weights.")
+]
+Data = Annotated[
+    Path, typer.Argument(help="A folder of photos. Folders `a` and `b` within it hold aligned pairs.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of everything random.")]
 
 
@@ -99,15 +104,25 @@ def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = 
 @app.command()
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(help="The run's folder. A run found there is resumed.")] = Path("runs/sahomo"),
-    steps: Annotated[int | None, typer.Option(min=1, help="Length of the whole run; by default the recipe's.")] = None,
-    minutes: Annotated[float | None, typer.Option(min=0, max=1e6, help="Stop after this long, ready to resume.")] = None,
-    paper: Annotated[bool, typer.Option("--paper", help="Train the paper's network, which needs a GPU.")] = False,
+    out: Annotated[Path, typer.Option(help="The run's folder. A run found there is resumed.")] = Path(
+        "runs/sahomo"
+    ),
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Length of the whole run; by default the recipe's.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, max=1e6, help="Stop after this long, ready to resume.")
+    ] = None,
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Train the paper's network, which needs a GPU.")
+    ] = False,
     seed: Seed = 0,
 ) -> None:
     """Train on DATA, and keep the weights that do best on a part held out."""
     if find_spec("lightning") is None:
-        raise InputError("training needs the `train` extra: run `pip install '.[train]'` in the project's folder")
+        raise InputError(
+            "training needs the `train` extra: run `pip install '.[train]'` in the project's folder"
+        )
     from kornia_sahomo.training import loop
     from kornia_sahomo.training.recipe import Recipe
 
@@ -121,7 +136,9 @@ def train(
 def evaluate(
     data: Data,
     pairs: Annotated[int, typer.Option(min=1, help="Pairs for each group of scale discrepancy.")] = 100,
-    out: Annotated[Path | None, typer.Option(help="A folder for evaluation.jsonl, a row for each pair.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for evaluation.jsonl, a row for each pair.")
+    ] = None,
     weights: Weights = None,
     seed: Seed = 0,
 ) -> None:

@@ -15,7 +15,9 @@ def _shipped_model() -> SAHomo:
     return SAHomo()
 
 
-def estimate_homography(template: ImageLike, search: ImageLike, *, model: SAHomo | None = None) -> HomographyResult:
+def estimate_homography(
+    template: ImageLike, search: ImageLike, *, model: SAHomo | None = None
+) -> HomographyResult:
     """Find the homography from template pixels to search pixels, or say why there is none.
 
     Each image is a path, an RGB or grey array (H, W[, C]) or a tensor (C, H, W), of any bit depth.

@@ -45,7 +45,9 @@ def plot_alignment(template: np.ndarray, search: np.ndarray, result: HomographyR
     if result.homography is None:
         figure.suptitle(f"Refused: {result.reason}", wrap=True)
     else:
-        outline = geometry.transform(wide_from_search @ result.homography, geometry.corners(geometry.size_of(template)))
+        outline = geometry.transform(
+            wide_from_search @ result.homography, geometry.corners(geometry.size_of(template))
+        )
         axes[1].add_patch(Polygon(outline, fill=False, edgecolor="lime", linewidth=2))
         figure.suptitle(f"Predicted corner error {result.corner_error:.2g} px")
     figure.savefig(path, dpi=100)

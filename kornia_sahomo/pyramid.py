@@ -56,4 +56,6 @@ class Pyramid:
         # The image as a single pixel: a nearest-neighbour warp then tests every pixel of the view.
         pixel_from_image = geometry.scaling(1 / width, 1 / height) @ geometry.translation(-margin, -margin)
         flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-        return cv2.warpPerspective(np.ones((1, 1), np.uint8), pixel_from_image @ image_from_view, size, flags=flags)
+        return cv2.warpPerspective(
+            np.ones((1, 1), np.uint8), pixel_from_image @ image_from_view, size, flags=flags
+        )

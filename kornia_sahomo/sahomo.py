@@ -56,12 +56,17 @@ class SAHomo(Network):
 
     def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
         templates, searches = data["image0"], data["image1"]
-        if any(images.ndim != 4 or images.shape[1] not in (1, 3) for images in (templates, searches)) or len(templates) != len(searches):
+        if any(images.ndim != 4 or images.shape[1] not in (1, 3) for images in (templates, searches)) or len(
+            templates
+        ) != len(searches):
             raise InputError(
                 "image0 and image1 must both be (B, 1 or 3, H, W) with the same B, "
                 f"not {tuple(templates.shape)} and {tuple(searches.shape)}"
             )
-        results = [align(self, as_array(one), as_array(other)) for one, other in zip(templates, searches, strict=True)]
+        results = [
+            align(self, as_array(one), as_array(other))
+            for one, other in zip(templates, searches, strict=True)
+        ]
         dtype = torch.promote_types(templates.dtype, torch.float32)
 
         def joined(arrays: list[np.ndarray], *shape: int) -> Tensor:
@@ -70,7 +75,9 @@ class SAHomo(Network):
 
         counts = torch.tensor([len(result.confidence) for result in results], dtype=torch.long)
         return {
-            "homography": joined([np.eye(3) if r.homography is None else r.homography for r in results], 3, 3),
+            "homography": joined(
+                [np.eye(3) if r.homography is None else r.homography for r in results], 3, 3
+            ),
             "success": torch.tensor([r.success for r in results], dtype=torch.bool, device=templates.device),
             "corner_error": joined([np.array(r.corner_error if r.success else np.inf) for r in results]),
             "keypoints0": joined([r.keypoints0 for r in results], 2),

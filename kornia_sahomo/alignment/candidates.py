@@ -12,8 +12,8 @@ from kornia_sahomo.alignment.refinement import Refinement, refine
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
-_HOPELESS = 1.5  # sharpness
-_SAME_PICTURE = 0.98  # share explained
+_HOPELESS, CLEAR = 1.5, 5.2  # sharpness
+_SAME_PICTURE = 0.96  # share explained
 _SETTLED = 0.6  # px of IHERM's view
 
 
@@ -31,11 +31,15 @@ class Candidate:
     @property
     def same_picture(self) -> bool:
         """Whether the two images agree nearly down to their noise."""
-        return self.explained > _SAME_PICTURE and self.refinement.sharpness > 5
+        return self.explained > _SAME_PICTURE and self.refinement.sharpness > CLEAR
 
     @property
     def placement(self) -> Placement:
-        return self.photometric.placement if self.photometric and self.same_picture else self.refinement.placement
+        return (
+            self.photometric.placement
+            if self.photometric and self.same_picture
+            else self.refinement.placement
+        )
 
     @property
     def evidence(self) -> float:
@@ -64,7 +68,9 @@ def examine(network: Network, template: Pyramid, search: Pyramid, start: np.ndar
         if refinement is None:
             return None
         start = refinement.placement.homography
-        candidate = Candidate(template, search, refinement, align_photometrically(template, search, start, 160, 3, 0.3))
+        candidate = Candidate(
+            template, search, refinement, align_photometrically(template, search, start, 160, 3, 0.3)
+        )
         if candidate.same_picture:
             break
     return candidate

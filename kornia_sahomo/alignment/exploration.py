@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.candidates import Candidate, examine
+from kornia_sahomo.alignment.candidates import CLEAR, Candidate, examine
 from kornia_sahomo.alignment.proposals import Encoder, Guess, Proposal, strongest_first
 from kornia_sahomo.alignment.repeats import find_repeats
 from kornia_sahomo.models.network import Network
@@ -54,7 +54,8 @@ class Exploration:
         for sweep in sweeps:
             self._sweep(sweep)
             self._examine_repeats()
-            if self._is_decided():
+            # Anything less might be a symmetric scene seen the wrong way up.
+            if self.candidates and self.candidates[0].refinement.sharpness > CLEAR:
                 break
         return self.candidates
 
@@ -74,7 +75,9 @@ class Exploration:
                 return
         self._examine_best(close.image, wide.image, strongest_first(guesses, _WEAK), sweep.examined)
 
-    def _examine_best(self, close: Pyramid, wide: Pyramid, proposals: Iterator[Proposal], budget: int) -> None:
+    def _examine_best(
+        self, close: Pyramid, wide: Pyramid, proposals: Iterator[Proposal], budget: int
+    ) -> None:
         for proposal in proposals:
             budget -= self._examine(close, wide, proposal.search_from_template)
             if budget == 0 or self._is_decided():
@@ -92,7 +95,10 @@ class Exploration:
 
     def _examine(self, close: Pyramid, wide: Pyramid, start: np.ndarray) -> bool:
         """Returns whether the place was new."""
-        if any(image is close and _same_place(close, start, tried, _SAME_PLACE / 2) for image, tried in self._tried):
+        if any(
+            image is close and _same_place(close, start, tried, _SAME_PLACE / 2)
+            for image, tried in self._tried
+        ):
             return False
         self._tried.append((close, start))
         if found := examine(self.network, close, wide, start):

@@ -1,18 +1,42 @@
-"""Taking the chosen candidate to full precision, and predicting its error."""
+"""Taking the chosen candidate to full precision, with a calibrated uncertainty."""
 
 from __future__ import annotations
 
+import numpy as np
+
+from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import Candidate
 from kornia_sahomo.alignment.photometric import align_photometrically
 from kornia_sahomo.alignment.placement import Placement
+from kornia_sahomo.alignment.refinement import refine
 from kornia_sahomo.models.network import Network
+
+# True error over the fit's own estimate of it, on validation pairs. The fits take their measurements
+# for independent, which IHERM's overlapping cells are not, nor blocks that leave structure unexplained.
+_REFINER_OPTIMISM = 14.0
+_EXPLAINED, _PHOTOMETRIC_OPTIMISM = (0.85, 0.95, 0.99), (2.2, 1.4, 0.7)
+
+
+def _photometric(candidate: Candidate) -> Placement | None:
+    """Gauss-Newton up the octaves, to the coarser image's own pixels or about a megapixel."""
+    template, search, fit = candidate.template, candidate.search, candidate.photometric
+    if fit is None:
+        return None
+    footprint = template.side * min(1.0, geometry.magnification(fit.placement.homography, template.size))
+    for side in (320, 800) if footprint > 450 else (800,):
+        fit = align_photometrically(template, search, fit.placement.homography, side, 3, 0.25) or fit
+    return fit.placement.widened(float(np.interp(fit.explained, _EXPLAINED, _PHOTOMETRIC_OPTIMISM)))
 
 
 def finish(network: Network, candidate: Candidate) -> Placement:
-    placement = candidate.placement
-    for side in (320, 800):
-        fit = align_photometrically(candidate.template, candidate.search, placement.homography, side, 3, 0.25)
-        if fit is None:
-            break
-        placement = fit.placement
-    return placement
+    """Intensities alone where the images agree down to their noise; across sensors, IHERM's opinion too."""
+    photometric = _photometric(candidate)
+    if photometric and (candidate.same_picture or network.config.image_size):
+        return photometric
+    refinement = candidate.refinement
+    refinement = (
+        refine(network, candidate.template, candidate.search, refinement.placement.homography, 256)
+        or refinement
+    )
+    learned = refinement.placement.widened(_REFINER_OPTIMISM)
+    return learned.fused(photometric, candidate.template.size) if photometric else learned

@@ -40,7 +40,10 @@ class _Blocks(NamedTuple):
 def _block_products(fixed: np.ndarray, moving: np.ndarray, valid: np.ndarray, block: int) -> np.ndarray:
     """For each block, the Gram matrix of: 1, m, m^2, the Laplacian of m, its two gradients, and f."""
     rows, columns = fixed.shape[0] // block, fixed.shape[1] // block
-    derivatives = [cv2.Laplacian(moving, -1), *(cv2.Sobel(moving, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (1, 0))]
+    derivatives = [
+        cv2.Laplacian(moving, -1),
+        *(cv2.Sobel(moving, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (1, 0)),
+    ]
     planes = np.empty((columns, 7, block, block), np.float32)
     products = np.empty((rows, columns, 7, 7))
     for row in range(rows):  # a row of blocks at a time stays in the cache
@@ -71,7 +74,12 @@ def _measure(products: np.ndarray) -> _Blocks:
     gain = coefficients[:, 1, None, None]
     information = gain**2 * gradients / variance[:, None, None] + np.eye(2) / _LONGEST_SHIFT**2
     pull = gain * gradients @ coefficients[:, 4:, None] / variance[:, None, None]
-    return _Blocks(np.linalg.solve(information, pull)[..., 0], information, 1 - unexplained / total, np.sqrt(total / count))
+    return _Blocks(
+        np.linalg.solve(information, pull)[..., 0],
+        information,
+        1 - unexplained / total,
+        np.sqrt(total / count),
+    )
 
 
 def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: float) -> PhotometricFit | None:
@@ -112,7 +120,12 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
 
 
 def align_photometrically(
-    template: Pyramid, search: Pyramid, search_from_template: np.ndarray, side: float, steps: int, settled: float
+    template: Pyramid,
+    search: Pyramid,
+    search_from_template: np.ndarray,
+    side: float,
+    steps: int,
+    settled: float,
 ) -> PhotometricFit | None:
     """Iterate with the shared region about `side` px wide, until a step moves less than `settled` px."""
     backwards = geometry.magnification(search_from_template, template.size) > 1.2 and geometry.is_proper(

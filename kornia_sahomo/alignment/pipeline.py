@@ -12,7 +12,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.alignment.exploration import Exploration
 from kornia_sahomo.alignment.finish import finish
 from kornia_sahomo.alignment.fixed_size import single_pass
-from kornia_sahomo.alignment.verdict import doubt_about_match, doubt_about_precision, predicted_error
+from kornia_sahomo.alignment.verdict import doubt_about_match, doubt_about_precision
 from kornia_sahomo.io.images import to_grey
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.models.precision import fastest_precision
@@ -41,13 +41,19 @@ def align(network: Network, template: np.ndarray, search: np.ndarray) -> Homogra
     images = []
     for name, image in (("template", template), ("search image", search)):
         if min(image.shape[:2]) < SMALLEST_SIDE:
-            return HomographyResult(False, f"the {name} is too small: each side needs {SMALLEST_SIDE} px or more")
+            return HomographyResult(
+                False, f"the {name} is too small: each side needs {SMALLEST_SIDE} px or more"
+            )
         grey = to_grey(image)
         if not grey.any():
             return HomographyResult(False, f"the {name} is blank")
         images.append(Pyramid(grey))
     with inference(network):
-        candidates = single_pass(network, *images) if network.config.image_size else Exploration(network, *images).run()
+        candidates = (
+            single_pass(network, *images)
+            if network.config.image_size
+            else Exploration(network, *images).run()
+        )
         if doubt := doubt_about_match(candidates):
             return HomographyResult(False, doubt)
         best = candidates[0]
@@ -59,5 +65,7 @@ def align(network: Network, template: np.ndarray, search: np.ndarray) -> Homogra
     if best.template is not images[0]:
         points, placement = geometry.transform(placement.homography, points), placement.inverse()
     homography = placement.homography
-    error = predicted_error(best, placement, images[0].size)
-    return HomographyResult(True, "", homography, error, points, geometry.transform(homography, points), confidence)
+    error = placement.corner_spread(images[0].size)
+    return HomographyResult(
+        True, "", homography, error, points, geometry.transform(homography, points), confidence
+    )

@@ -17,7 +17,7 @@ _EXCESS_SPREADS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
 
 @dataclass(frozen=True)
 class Placement:
-    """(9, 3, 3): the estimate, then eight copies moved by one standard deviation each."""
+    """(1 + N, 3, 3): the estimate, then copies moved by one deviation of each independent error."""
 
     variants: np.ndarray
 
@@ -31,6 +31,22 @@ class Placement:
     def inverse(self) -> Placement:
         return Placement(np.linalg.inv(self.variants))
 
+    def widened(self, factor: float) -> Placement:
+        return Placement(self.variants[0] + factor * (self.variants - self.variants[0]))
+
+    def fused(self, other: Placement, size: Size) -> Placement:
+        """The mean of two close estimates, weighted by precision. Their disagreement counts as an error."""
+        own_variance, other_variance = self.corner_spread(size) ** 2, other.corner_spread(size) ** 2
+        share = own_variance / (own_variance + other_variance)
+        middle = np.append(geometry.corners(size).mean(axis=0), 1)
+        first, second = (variants / (variants[0, 2] @ middle) for variants in (self.variants, other.variants))
+        gap = second[:1] - first[:1]
+        # Both look at the same pixels, so averaging them removes none of their error.
+        errors = np.sqrt(1 - share) * (first - first[0]), np.sqrt(share) * (second[1:] - second[0])
+        return Placement(
+            first[0] + share * gap + np.concatenate([*errors, np.sqrt(share * (1 - share)) * gap])
+        )
+
     def corner_spread(self, size: Size) -> float:
         """The corners' root-mean-square uncertainty, averaged over the four, in destination pixels."""
         mapped = self.variants @ np.vstack([geometry.corners(size).T, np.ones(4)])
@@ -38,7 +54,9 @@ class Placement:
         return float(np.sqrt(np.square(points[1:] - points[0]).sum(axis=(0, 1))).mean())
 
 
-def fit_measurements(points: np.ndarray, flow: np.ndarray, information: np.ndarray) -> tuple[Placement, np.ndarray]:
+def fit_measurements(
+    points: np.ndarray, flow: np.ndarray, information: np.ndarray
+) -> tuple[Placement, np.ndarray]:
     """Fit (N, 2) flows with (N, 2, 2) inverse covariances. Also returns each flow's residual.
 
     Where the flows scatter more than their noise explains, the likeliest excess is added to every
@@ -46,7 +64,9 @@ def fit_measurements(points: np.ndarray, flow: np.ndarray, information: np.ndarr
     """
 
     def fit(weights: np.ndarray) -> tuple[Placement, np.ndarray]:
-        found = fit_flow(torch.from_numpy(points), torch.from_numpy(flow)[None], torch.from_numpy(weights)[None])
+        found = fit_flow(
+            torch.from_numpy(points), torch.from_numpy(flow)[None], torch.from_numpy(weights)[None]
+        )
         placement = Placement(found.with_deviations().numpy())
         return placement, points + flow - geometry.transform(placement.homography, points)
 

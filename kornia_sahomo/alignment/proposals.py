@@ -66,7 +66,9 @@ class Guess:
         column, row = heatmaps.keypoints.long().unbind(dim=-1)
         shown = template.valid[row, column] > 0
         positions, confidence = heatmaps.matches()
-        self.matches = Matches(*(as_numpy(values[shown]) for values in (heatmaps.keypoints, positions[0], confidence[0])))
+        self.matches = Matches(
+            *(as_numpy(values[shown]) for values in (heatmaps.keypoints, positions[0], confidence[0]))
+        )
         self.frames = template.frame, search.frame
         self.threshold = _INLIER_CELLS * heatmaps.stride
         self.promise = self._strength(self.matches.confidence)  # what it would have if all were inliers
@@ -107,7 +109,9 @@ def _is_plausible(homography: np.ndarray, size: Size) -> bool:
 
 def strongest_first(guesses: list[Guess], least_strength: float) -> Iterator[Proposal]:
     """The guesses' proposals, fitting each only when its promise could put it next."""
-    waiting = sorted((guess for guess in guesses if guess.promise > least_strength), key=lambda guess: guess.promise)
+    waiting = sorted(
+        (guess for guess in guesses if guess.promise > least_strength), key=lambda guess: guess.promise
+    )
     fitted: list[Proposal] = []
     while waiting or fitted:
         if fitted and (not waiting or fitted[-1].strength >= waiting[-1].promise):

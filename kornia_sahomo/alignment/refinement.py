@@ -19,13 +19,14 @@ _AGREEING_PIXELS = 2.0
 
 class Refinement(NamedTuple):
     placement: Placement
-    agreement: float  # the share of cells that found a match and agree on the homography
     sharpness: float  # mean log-likelihood ratio of the cells' flows against chance
     motion: float  # the typical step taken, in pixels of the view
     matches: Matches
 
 
-def shared_frame(template: Pyramid, search: Pyramid, search_from_template: np.ndarray, side: float) -> Frame | None:
+def shared_frame(
+    template: Pyramid, search: Pyramid, search_from_template: np.ndarray, side: float
+) -> Frame | None:
     """A frame on the part of the template that the search image shows, if there is enough of it."""
     if not geometry.is_proper(search_from_template, template.size):
         return None
@@ -51,7 +52,8 @@ def refine(
     if visible.sum() < 16:
         return None
     points, flow, information, trust = (
-        as_numpy(values)[visible] for values in (field.points, field.flow[0], field.information[0], field.logits[0].sigmoid())
+        as_numpy(values)[visible]
+        for values in (field.points, field.flow[0], field.information[0], field.logits[0].sigmoid())
     )
     update, residual = fit_measurements(points, flow, information * trust[:, None, None])
     search_from_moved = search_frame.image_from_view @ as_numpy(before[0])
@@ -68,4 +70,4 @@ def refine(
         trust[agrees],
     )
     motion = np.linalg.norm(flow - residual, axis=1).mean()
-    return Refinement(placement, float(trust @ agrees / len(trust)), float(sharpness), float(motion), matches)
+    return Refinement(placement, float(sharpness), float(motion), matches)

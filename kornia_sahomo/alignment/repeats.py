@@ -21,7 +21,9 @@ def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.nd
     The search image is compared with itself, so this works across sensors too.
     """
     outline = geometry.shared_outline(search_from_template, template.size, search.size)
-    frame = frame_around(geometry.corners(search.size), search.side * _FOOTPRINT / np.sqrt(abs(geometry.area(outline))))
+    frame = frame_around(
+        geometry.corners(search.size), search.side * _FOOTPRINT / np.sqrt(abs(geometry.area(outline)))
+    )
     middle = geometry.transform(np.linalg.inv(frame.image_from_view), outline).mean(axis=0)
     side = min(_PATCH, *(2 * length // 3 for length in frame.size))
     left, top = np.clip(middle - side / 2, 0, np.array(frame.size) - side).astype(int)
@@ -31,8 +33,12 @@ def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.nd
     peaks[max(top - 2, 0) : top + 3, max(left - 2, 0) : left + 3] = False
     if not peaks.any():
         return []
-    template_from_patch = np.linalg.inv(search_from_template) @ frame.image_from_view @ geometry.translation(left, top)
-    fit = cv2.matchTemplate(detail, _detail(template.view(template_from_patch, (side, side))), cv2.TM_CCOEFF_NORMED)
+    template_from_patch = (
+        np.linalg.inv(search_from_template) @ frame.image_from_view @ geometry.translation(left, top)
+    )
+    fit = cv2.matchTemplate(
+        detail, _detail(template.view(template_from_patch, (side, side))), cv2.TM_CCOEFF_NORMED
+    )
     rows, columns = np.nonzero(peaks)
     best = np.argsort(-np.abs(fit[rows, columns]), kind="stable")[:_MOST_REPEATS]
     shifts = np.column_stack([columns - left, rows - top])[best] @ frame.image_from_view[:2, :2].T

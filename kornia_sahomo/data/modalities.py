@@ -40,7 +40,7 @@ def _regions(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
 
 
 def _emissive(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Each region has its own level and its own, perhaps inverted or absent, texture, as in a thermal image."""
+    """Each region has its own level and its own texture, perhaps inverted, as in a thermal image."""
 
     def material() -> np.ndarray:
         gain = float(rng.choice([-1, 1], p=[0.4, 0.6])) * rng.uniform(0.05, 1)
@@ -71,8 +71,10 @@ def invent_modality(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
     kind = rng.random()
     if kind < 0.25:
         image = _band(rng, rgb, 1.5)
+    elif kind < 0.8:
+        image = _emissive(rng, rgb)
     else:
-        image = _emissive(rng, rgb) if kind < 0.8 else _folded(rng, rgb)
+        image = _folded(rng, rgb)
     if rng.random() < 0.5:
         image = _with_clutter(rng, image, rgb)
     return np.clip(0.5 + rng.uniform(0.08, 0.28) * _standardise(image, 0.03), 0, 1)

@@ -40,7 +40,9 @@ def split_sources(sources: list[Source]) -> tuple[list[Source], list[Source]]:
     """Training and validation sources. No place is in both."""
     places = sorted({source.place for source in sources}, key=lambda place: zlib.crc32(place.encode()))
     if len(places) < 2:
-        raise InputError("training needs images of two places or more; names that share a first word are one place")
+        raise InputError(
+            "training needs images of two places or more; names that share a first word are one place"
+        )
     held_out = set()
     for paired in (False, True):
         alike = {source.place for source in sources if (source.other is not None) == paired}

@@ -45,15 +45,21 @@ def as_array(image: ImageLike, name: str = "image") -> np.ndarray:
     elif hasattr(image, "detach"):  # a tensor; naming the class would import torch before input is checked
         tensor = image.detach().cpu()
         if tensor.ndim not in (2, 3) or (tensor.ndim == 3 and len(tensor) > 4):
-            raise InputError(f"the {name} tensor must be (C, H, W) with 1 to 4 channels, not {tuple(tensor.shape)}")
+            raise InputError(
+                f"the {name} tensor must be (C, H, W) with 1 to 4 channels, not {tuple(tensor.shape)}"
+            )
         tensor = tensor.float() if tensor.is_floating_point() else tensor
         array = (tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy()
     else:
         array = np.asarray(image if hasattr(image, "__array_interface__") else None)
     if array.dtype.kind not in "buif":
-        raise InputError(f"the {name} must be a path, an array of numbers or a tensor, not {type(image).__name__}")
+        raise InputError(
+            f"the {name} must be a path, an array of numbers or a tensor, not {type(image).__name__}"
+        )
     if array.ndim not in (2, 3) or array.size == 0 or (array.ndim == 3 and array.shape[2] > 4):
-        raise InputError(f"the {name} array must be (H, W) or (H, W, C) with 1 to 4 channels, not {array.shape}")
+        raise InputError(
+            f"the {name} array must be (H, W) or (H, W, C) with 1 to 4 channels, not {array.shape}"
+        )
     if array.shape[0] * array.shape[1] > MOST_PIXELS:
         raise InputError(f"the {name} has more than {MOST_PIXELS:,} pixels")
     if array.ndim == 2:

@@ -53,4 +53,6 @@ def find_model(folder_or_hub_id: str | os.PathLike[str]) -> Path:
     try:
         return Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG, WEIGHTS]))
     except (OSError, ValueError) as error:
-        raise InputError(f"{folder_or_hub_id} is neither a folder nor a reachable Hugging Face model") from error
+        raise InputError(
+            f"{folder_or_hub_id} is neither a folder nor a reachable Hugging Face model"
+        ) from error

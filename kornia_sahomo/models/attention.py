@@ -27,7 +27,8 @@ class MultiScaleAggregation(nn.Module):
     def __init__(self, width: int, kernels: tuple[int, ...]) -> None:
         super().__init__()
         self.depthwise = nn.ModuleList(
-            nn.Conv2d(width, width, kernel, padding=kernel // 2, groups=width, bias=False) for kernel in kernels
+            nn.Conv2d(width, width, kernel, padding=kernel // 2, groups=width, bias=False)
+            for kernel in kernels
         )
         self.pointwise = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in kernels)
 
@@ -59,7 +60,9 @@ class MultiScaleLinearAttention(nn.Module):
         # Heads are split, and the projection applied, on the small summary instead of on every token.
         summary = (key.mT @ value / key.shape[1]).view(-1, scales, heads, depth, heads, depth)
         projected = torch.einsum("bshdhe,oshe->bshdo", summary, self.merge.weight.view(-1, *self.layout))
-        own_head = torch.eye(scales * heads, dtype=key.dtype, device=key.device).repeat_interleave(depth, dim=0)
+        own_head = torch.eye(scales * heads, dtype=key.dtype, device=key.device).repeat_interleave(
+            depth, dim=0
+        )
         normaliser = query @ (key.mean(dim=1)[..., None] * own_head) + _EPSILON
         query = (query.unflatten(-1, (-1, depth)) / normaliser[..., None]).flatten(2)
         return (query @ projected.flatten(1, 3)).view(x.shape)

@@ -38,7 +38,10 @@ class FixedSizeDecoder(nn.Module):
         halvings = (image_size // stride // 3).bit_length() - 1
         self.layers = nn.Sequential(
             Residual(convolution(window), nn.Conv2d(window, width, 1)),
-            *(nn.Sequential(convolution(width), convolution(width), nn.MaxPool2d(2)) for _ in range(halvings)),
+            *(
+                nn.Sequential(convolution(width), convolution(width), nn.MaxPool2d(2))
+                for _ in range(halvings)
+            ),
             nn.Conv2d(width, 2, 1),
             nn.AdaptiveAvgPool2d(2),
         )
@@ -76,8 +79,12 @@ class AnySizeDecoder(nn.Module):
             information = torch.stack([across**2, mixed, mixed, shear[..., 0] ** 2 + down**2], dim=-1)
             information = information.unflatten(-1, (2, 2))
             logits = logits[..., 0].masked_fill(valid.flatten(1) == 0, -20.0)
-            points = self.stride * cell_grid((valid.shape[-2], valid.shape[-1]), corners.device).to(corners.dtype)
+            points = self.stride * cell_grid((valid.shape[-2], valid.shape[-1]), corners.device).to(
+                corners.dtype
+            )
             trust = logits.detach().sigmoid()
             fit = fit_flow(points, flow, information * trust[..., None, None])
-            field = FlowField(points, flow, information, logits, fit.misfit / trust, self.stride * self.radius)
+            field = FlowField(
+                points, flow, information, logits, fit.misfit / trust, self.stride * self.radius
+            )
             return project(fit.homography(), corners) - corners, field

@@ -14,7 +14,9 @@ from kornia_sahomo.config import ExtractorConfig
 _CONTRAST_FLOOR = 0.015
 
 
-def conv_block(config: ExtractorConfig, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+def conv_block(
+    config: ExtractorConfig, inputs: int, outputs: int, kernel: int = 3, stride: int = 1
+) -> nn.Sequential:
     """Convolution, normalisation and activation."""
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
@@ -43,12 +45,16 @@ class CSPBlock(nn.Module):
         width, hidden = config.widths[-1], config.csp_width
         blocks = [
             Residual(
-                nn.Sequential(conv_block(config, hidden, hidden, config.csp_kernel), conv_block(config, hidden, hidden))
+                nn.Sequential(
+                    conv_block(config, hidden, hidden, config.csp_kernel), conv_block(config, hidden, hidden)
+                )
             )
             for _ in range(config.csp_blocks)
         ]
         narrowed = hidden != width
-        self.through = nn.Sequential(conv_block(config, width, hidden, 1) if narrowed else nn.Identity(), *blocks)
+        self.through = nn.Sequential(
+            conv_block(config, width, hidden, 1) if narrowed else nn.Identity(), *blocks
+        )
         self.around = conv_block(config, width, hidden, 1) if narrowed else nn.Identity()
         self.merge = conv_block(config, 2 * hidden, width, 1)
 
@@ -81,7 +87,9 @@ class Extractor(nn.Module):
             conv_block(config, 1, first, config.stem_kernel, config.stem_stride),
             *(Residual(conv_block(config, first, first)) for _ in range(config.stem_blocks)),
         )
-        halvings = [conv_block(config, inputs, outputs, stride=2) for inputs, outputs in pairwise(config.widths)]
+        halvings = [
+            conv_block(config, inputs, outputs, stride=2) for inputs, outputs in pairwise(config.widths)
+        ]
         self.stages = nn.ModuleList([stem, *halvings])
         self.csp = CSPBlock(config)
         self.projection = nn.Conv2d(config.widths[-1], config.out_channels, 1)

@@ -29,23 +29,31 @@ def homography_from_offsets(corners: Tensor, offsets: Tensor) -> Tensor:
     return get_perspective_transform(corners.expand_as(offsets), corners + offsets)
 
 
-def resample(image: Tensor, image_from_view: Tensor, shape: tuple[int, int], stride: int = 1) -> tuple[Tensor, Tensor]:
+def resample(
+    image: Tensor, image_from_view: Tensor, shape: tuple[int, ...], stride: int = 1
+) -> tuple[Tensor, Tensor]:
     """A view of (rows, columns) `shape`, and a mask of where it lies inside the image.
 
     The homography is in pixels; `stride` is the pixels to a cell of both the image and the view.
     """
-    points = project(image_from_view, (stride * cell_grid(shape, image.device)).to(image_from_view.dtype)) / stride
+    points = (
+        project(image_from_view, (stride * cell_grid(shape, image.device)).to(image_from_view.dtype)) / stride
+    )
     extent = points.new_tensor([image.shape[-1], image.shape[-2]])
     grid = ((2 * points + 1) / extent - 1).nan_to_num(2.0).view(-1, *shape, 2)
     view = F.grid_sample(image.to(grid.dtype), grid, padding_mode="border", align_corners=False)
     return view, (grid.abs().amax(dim=-1) <= 1)[:, None].to(view.dtype)
 
 
-def ransac_homography(source: Tensor, target: Tensor, threshold: float, samples: int = 512) -> tuple[Tensor, Tensor]:
+def ransac_homography(
+    source: Tensor, target: Tensor, threshold: float, samples: int = 512
+) -> tuple[Tensor, Tensor]:
     """Kornia's RANSAC, seeded. It gives a zero matrix and no inliers when it finds nothing."""
     if len(source) < 4:
         return source.new_zeros(3, 3), source.new_zeros(len(source), dtype=torch.bool)
-    ransac = RANSAC("homography", threshold, batch_size=samples, max_iter=1, max_lo_iters=0, refine_iters=2, seed=0)
+    ransac = RANSAC(
+        "homography", threshold, batch_size=samples, max_iter=1, max_lo_iters=0, refine_iters=2, seed=0
+    )
     homography, inliers = ransac(source, target)
     return homography, inliers.reshape(-1)
 
@@ -64,7 +72,9 @@ class FlowFit(NamedTuple):
     def with_deviations(self) -> Tensor:
         """(9, 3, 3): the first pair's homography, then it moved by one sigma along each principal axis."""
         precisions, axes = torch.linalg.eigh(self.normal[0])
-        return self.homography(self.change[0] + F.pad((axes * precisions.clamp_min(1.0).rsqrt()).mT, (0, 0, 1, 0)))
+        return self.homography(
+            self.change[0] + F.pad((axes * precisions.clamp_min(1.0).rsqrt()).mT, (0, 0, 1, 0))
+        )
 
 
 def flow_jacobian(points: Tensor, moved: Tensor) -> Tensor:
@@ -93,9 +103,15 @@ def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3)
         normal = products[:, :8, :8] + prior
         change = torch.linalg.solve(normal, products[:, :8, 8])
         unknowns = F.pad(change, (0, 1), value=-1.0)[..., None]
-        misfit = ((design.flatten(1, 2) @ unknowns) * (weighted.flatten(1, 2) @ unknowns)).view_as(flow).sum(dim=-1)
+        misfit = (
+            ((design.flatten(1, 2) @ unknowns) * (weighted.flatten(1, 2) @ unknowns))
+            .view_as(flow)
+            .sum(dim=-1)
+        )
         typical = misfit.detach().median(dim=-1, keepdim=True).values.clamp_min(1.0)
         weights = 1 / (1 + misfit.detach() / (4 * typical))
     identity = torch.eye(3, dtype=flow.dtype, device=flow.device)
-    pixels_from_unit = identity * F.pad(reach.expand(2), (0, 1), value=1.0) + F.pad(middle[:, None], (2, 0, 0, 1))
+    pixels_from_unit = identity * F.pad(reach.expand(2), (0, 1), value=1.0) + F.pad(
+        middle[:, None], (2, 0, 0, 1)
+    )
     return FlowFit(change / reach, normal * reach**2, pixels_from_unit, misfit)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.models.extractor import Residual, conv_block
 
-Grid = tuple[int, int]  # rows, columns
+Grid = tuple[int, ...]  # rows, columns
 
 
 class Heatmaps(NamedTuple):
@@ -96,7 +95,7 @@ class AnySizeHeads(nn.Module):
         return Heatmaps(keypoints, cells, logits, offsets, self.stride)
 
     def _neighbourhoods(self, scores: Tensor, cells: Tensor) -> Tensor:
-        """The 3 x 3 x 5 x 5 scores around one pair's candidates: 1 at a row's best, 0 far below it or outside."""
+        """One pair's 3 x 3 x 5 x 5 scores around each candidate: 1 at a row's best, 0 far below it."""
         rows, columns, search_rows, search_columns = scores.shape
         volume = scores.new_zeros(rows + 2, columns + 2, search_rows + 4, search_columns + 4)
         floor = scores.amax(dim=(-2, -1), keepdim=True) - self.SCORE_RANGE
@@ -105,5 +104,9 @@ class AnySizeHeads(nn.Module):
         down, across, search_down, _ = volume.stride()
         keypoints = (index[:rows, None] * down + index[:columns] * across).view(-1, 1)
         first = keypoints + cells[..., 1] * search_down + cells[..., 0]
-        window = (index[:3, None] * down + index[:3] * across).view(-1, 1, 1) + index[:5, None] * search_down + index[:5]
+        window = (
+            (index[:3, None] * down + index[:3] * across).view(-1, 1, 1)
+            + index[:5, None] * search_down
+            + index[:5]
+        )
         return volume.take(first[..., None] + window.flatten()).relu_().div_(self.SCORE_RANGE)

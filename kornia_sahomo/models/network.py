@@ -48,7 +48,9 @@ class Network(nn.Module):
         coarse = self.sdbm(template, search)
         with torch.no_grad(), torch.autocast(template.device.type, enabled=False):
             initial = self._initial_homographies(coarse, template) if initial is None else initial
-            warped, valid = resample(search[: len(initial)], initial, (template.shape[-2], template.shape[-1]))
+            warped, valid = resample(
+                search[: len(initial)], initial, (template.shape[-2], template.shape[-1])
+            )
         steps = self.refine(template[: len(initial)], warped, valid)
         return Stages(coarse, initial, steps, image_corners(template))
 
@@ -56,6 +58,9 @@ class Network(nn.Module):
     def _initial_homographies(coarse: CoarseOutput, template: Tensor) -> Tensor:
         """RANSAC on each pair, and the identity where it finds nothing that can be warped."""
         heatmaps, size = coarse.heatmaps, (template.shape[-1], template.shape[-2])
-        found = [ransac_homography(heatmaps.keypoints, match, heatmaps.stride)[0] for match in heatmaps.matches()[0]]
+        found = [
+            ransac_homography(heatmaps.keypoints, match, heatmaps.stride)[0]
+            for match in heatmaps.matches()[0]
+        ]
         identity = torch.eye(3).to(found[0])
         return torch.stack([h if geometry.is_proper(h.cpu().numpy(), size) else identity for h in found])

@@ -15,4 +15,6 @@ def fastest_precision(network: nn.Module) -> torch.autocast:
         native = weight.is_cpu and torch.cpu._is_avx512_bf16_supported()
     if weight.dtype in (torch.float16, torch.bfloat16):
         return torch.autocast(weight.device.type, weight.dtype)
-    return torch.autocast(weight.device.type, torch.bfloat16, enabled=native and weight.dtype == torch.float32)
+    return torch.autocast(
+        weight.device.type, torch.bfloat16, enabled=native and weight.dtype == torch.float32
+    )

@@ -28,7 +28,10 @@ def local_correlation(template: Tensor, search: Tensor, radius: int) -> Tensor:
     bands = padded.flatten(1, 2).unfold(1, window * padded.shape[2], padded.shape[2])
     products = template.permute(0, 2, 3, 1) @ bands
     shifts = torch.arange(window, device=template.device)
-    wanted = torch.arange(width, device=template.device)[:, None] + (shifts[:, None] * padded.shape[2] + shifts).flatten()
+    wanted = (
+        torch.arange(width, device=template.device)[:, None]
+        + (shifts[:, None] * padded.shape[2] + shifts).flatten()
+    )
     return products.gather(-1, wanted.expand(*products.shape[:2], -1, -1)).permute(0, 3, 1, 2)
 
 
@@ -42,12 +45,16 @@ class IHERM(nn.Module):
         coarsest = (config.refiner_extractor or config.extractor).stride
         self.strides = [coarsest >> scale for scale in range(config.refiner_scales)]
         self.decoders = nn.ModuleList(
-            FixedSizeDecoder(config, stride, config.image_size) if config.image_size else AnySizeDecoder(config, stride)
+            FixedSizeDecoder(config, stride, config.image_size)
+            if config.image_size
+            else AnySizeDecoder(config, stride)
             for stride in self.strides
         )
 
-    def forward(self, template: Tensor, warped: Tensor, valid: Tensor, shared: Extractor) -> list[RefinerStep]:
-        """All inputs are (B, 1, H, W). `shared` serves, without gradients, if IHERM has no extractor of its own."""
+    def forward(
+        self, template: Tensor, warped: Tensor, valid: Tensor, shared: Extractor
+    ) -> list[RefinerStep]:
+        """Images are (B, 1, H, W). `shared` serves, detached, if IHERM has no extractor of its own."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.extractor is not None):
             maps = (self.extractor or shared)(torch.cat([template, warped]), torch.cat([valid, valid]))
         corners = image_corners(template)

@@ -39,7 +39,9 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, sources: list[Source], recipe: Recipe) -> None:
         self.recipe = recipe
-        self.images = [(_load(source.path), _load(source.other) if source.other else None) for source in sources]
+        self.images = [
+            (_load(source.path), _load(source.other) if source.other else None) for source in sources
+        ]
         # By side and not by file, or hundreds of small tiles would crowd out the photos.
         sides = np.array([image.side for image, _ in self.images])
         paired = np.array([other is not None for _, other in self.images])
@@ -50,7 +52,9 @@ class Batches(torch.utils.data.Dataset[Batch]):
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, step])
         shape = recipe.shapes[step % len(recipe.shapes)]
-        templates, searches, truths = zip(*(self._pair(rng, shape) for _ in range(recipe.batch_size)), strict=True)
+        templates, searches, truths = zip(
+            *(self._pair(rng, shape) for _ in range(recipe.batch_size)), strict=True
+        )
         starts = [truth @ _start_error(rng, shape.template) for truth in truths[: recipe.simulated_starts]]
 
         def stacked(arrays: object) -> Tensor:
@@ -75,7 +79,9 @@ class Batches(torch.utils.data.Dataset[Batch]):
             colours[foreign] = _render(other, *views[foreign])
         if kind > (0.25 if other is None else 0.6):
             sensors[foreign] = invent_modality
-        template, search = (degrade(rng, sensor(rng, rgb)) for sensor, rgb in zip(sensors, colours, strict=True))
+        template, search = (
+            degrade(rng, sensor(rng, rgb)) for sensor, rgb in zip(sensors, colours, strict=True)
+        )
         return template, search, truth
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import pickle
+import sys
 import time
 import warnings
 from dataclasses import asdict
@@ -50,7 +51,9 @@ def _check_resumable(checkpoint: Path, recipe: Recipe) -> None:
     except (pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
         raise InputError(f"{checkpoint} is damaged or is not an SA-Homo checkpoint") from error
     if stored["version"] != CHECKPOINT_VERSION:
-        raise InputError(f"{checkpoint} has format version {stored['version']}; this release reads {CHECKPOINT_VERSION}")
+        raise InputError(
+            f"{checkpoint} has format version {stored['version']}; this release reads {CHECKPOINT_VERSION}"
+        )
     if stored["recipe"] != _identity(recipe):
         raise InputError(f"{checkpoint} is of a run with other settings; repeat them or choose a new folder")
 
@@ -77,7 +80,8 @@ class Training(lightning.LightningModule):
         return torch.stack(list(losses.values())).sum()
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        steps = range(self.first_step, self.recipe.steps)
+        # One endless epoch: a new one would start again from `first_step`.
+        steps = range(self.first_step, sys.maxsize)
         workers = min(8, torch.get_num_threads()) if self.device.type == "cuda" else 0
         return DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=workers)
 
@@ -98,19 +102,24 @@ class Training(lightning.LightningModule):
             targets = project(truth, heatmaps.keypoints)
             inside = ((targets >= 0) & (targets < batch.search.shape[-1])).all(dim=-1)
             matched.append(((heatmaps.matches()[0] - targets).norm(dim=-1) < heatmaps.stride)[inside])
-            gap = project(stages.homography(), stages.corners) - project(truth[: len(stages.initial)], stages.corners)
+            gap = project(stages.homography(), stages.corners) - project(
+                truth[: len(stages.initial)], stages.corners
+            )
             refined.append(gap.norm(dim=-1).flatten() < 1)
         self.train()
-        return {"matched": torch.cat(matched).float().mean().item(), "refined": torch.cat(refined).float().mean().item()}
+        return {
+            "matched": torch.cat(matched).float().mean().item(),
+            "refined": torch.cat(refined).float().mean().item(),
+        }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["sahomo"] = {"version": CHECKPOINT_VERSION, "recipe": _identity(self.recipe), "best": self.best_score}
-        # The loader restarts at the saved step, so Lightning must not skip the batches it has counted.
-        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
+        checkpoint["sahomo"] = {
+            "version": CHECKPOINT_VERSION,
+            "recipe": _identity(self.recipe),
+            "best": self.best_score,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # Lightning asks for the loader before it restores its own count of steps.
         self.best_score, self.first_step = checkpoint["sahomo"]["best"], checkpoint["global_step"]
 
 

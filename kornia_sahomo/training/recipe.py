@@ -11,7 +11,9 @@ from kornia_sahomo.data.pairs import PairShape
 def _near_scale(template: int, search: int) -> PairShape:
     """Pairs whose pixels differ in size by 1.35 at most: the image pyramid bridges the rest."""
     ratio = search / template
-    return PairShape(template, search, (max(1.0, ratio / 1.35), ratio * 1.35), rotation=28.0, least_inside=0.4)
+    return PairShape(
+        template, search, (max(1.0, ratio / 1.35), ratio * 1.35), rotation=28.0, least_inside=0.4
+    )
 
 
 @dataclass(frozen=True)

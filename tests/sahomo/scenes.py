@@ -48,4 +48,6 @@ def small_paper_config():
     """The paper's modules at a size that runs in milliseconds."""
     paper = SAHomoConfig.paper()
     extractor = replace(paper.extractor, widths=(8, 16, 16, 16), csp_width=8, out_channels=32)
-    return replace(paper, extractor=extractor, image_size=96, head_width=16, keypoint_grid=4, refiner_width=16)
+    return replace(
+        paper, extractor=extractor, image_size=96, head_width=16, keypoint_grid=4, refiner_width=16
+    )

@@ -16,7 +16,11 @@ PAIR = close_up("astronaut")
 def sahomo(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     cv2.utils.logging.setLogLevel(0)  # as the command sets it before it imports OpenCV
-    for name, image in (("close.png", PAIR.template), ("wide.png", PAIR.search), ("cat.png", photo("chelsea"))):
+    for name, image in (
+        ("close.png", PAIR.template),
+        ("wide.png", PAIR.search),
+        ("cat.png", photo("chelsea")),
+    ):
         cv2.imwrite(name, image[..., ::-1])
 
     def run(*arguments):
@@ -68,7 +72,13 @@ def test_a_refusal_exits_1_with_its_reason(sahomo):
 def test_bad_input_exits_2_with_one_line(sahomo, tmp_path, arguments):
     whole = (tmp_path / "close.png").read_bytes()
     tiff = cv2.imencode(".tif", PAIR.template)[1].tobytes()
-    files = {"empty.png": b"", "text.png": b"words", "cut.png": whole[:5000], "cut.tif": tiff[:5000], "alignment.png": whole}
+    files = {
+        "empty.png": b"",
+        "text.png": b"words",
+        "cut.png": whole[:5000],
+        "cut.tif": tiff[:5000],
+        "alignment.png": whole,
+    }
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     status, out, err = sahomo(*arguments.split())
@@ -84,7 +94,10 @@ def test_a_missing_extra_is_named(sahomo, monkeypatch):
 
 
 def test_train_then_align_with_those_weights(sahomo):
-    assert sahomo("train", ".", "--out", "run", "--steps", "1")[:2] == (0, "Trained 1 of 1 steps. Weights: run\n")
+    assert sahomo("train", ".", "--out", "run", "--steps", "1")[:2] == (
+        0,
+        "Trained 1 of 1 steps. Weights: run\n",
+    )
     assert sahomo("align", "close.png", "wide.png", "--weights", "run")[0] == 1
 
 

@@ -30,7 +30,9 @@ def test_a_close_up_is_placed_at_any_zoom_and_rotation(name, zoom, degrees):
     assert result.corner_error < 0.5
 
 
-@pytest.mark.parametrize(("size", "middle"), [((600, 150), (0.5, 0.5)), ((300, 400), (0.95, 0.6)), ((64, 64), (0.4, 0.4))])
+@pytest.mark.parametrize(
+    ("size", "middle"), [((600, 150), (0.5, 0.5)), ((300, 400), (0.95, 0.6)), ((64, 64), (0.4, 0.4))]
+)
 def test_odd_shapes_and_partial_overlap(size, middle):
     pair = close_up("motorcycle", 4, size=size, middle=middle)
     assert error_of(estimate_homography(pair.template, pair.search).homography, pair) < 0.5

@@ -39,6 +39,8 @@ def test_views_of_a_ramp_read_their_own_coordinates_in_every_octave(step, width)
 
 
 def test_coverage_marks_the_pixels_inside():
-    covered = Pyramid(np.zeros((10, 20), np.float32)).coverage(geometry.translation(-3, 0), (30, 12), margin=2)
+    covered = Pyramid(np.zeros((10, 20), np.float32)).coverage(
+        geometry.translation(-3, 0), (30, 12), margin=2
+    )
     assert np.flatnonzero(covered[5]).tolist() == list(range(5, 21))
     assert np.flatnonzero(covered[:, 10]).tolist() == list(range(2, 8))

@@ -21,7 +21,9 @@ def pyramids(*images):
     return [Pyramid(to_grey(image)) for image in images]
 
 
-@pytest.mark.parametrize("tone", [lambda x: x, lambda x: 255 - x, lambda x: np.cos(x / 60.0)], ids=["same", "inverted", "folded"])
+@pytest.mark.parametrize(
+    "tone", [lambda x: x, lambda x: 255 - x, lambda x: np.cos(x / 60.0)], ids=["same", "inverted", "folded"]
+)
 def test_the_finish_reaches_a_tenth_of_a_pixel_through_any_tone_curve(tone):
     pair = close_up("camera")
     start = geometry.translation(1.0, -0.8) @ pair.search_from_template
@@ -40,7 +42,9 @@ def test_iherm_removes_most_of_an_error_in_one_pass():
 def test_repeats_are_found_a_period_away_and_only_where_there_are_any():
     tiled = close_up(np.tile(photo("astronaut")[60:160, 170:270], (5, 5, 1)), zoom=4)
     repeats = find_repeats(*pyramids(tiled.template, tiled.search), tiled.search_from_template)
-    periods = np.array([(repeat @ np.linalg.inv(tiled.search_from_template))[:2, 2] for repeat in repeats]) / 100
+    periods = (
+        np.array([(repeat @ np.linalg.inv(tiled.search_from_template))[:2, 2] for repeat in repeats]) / 100
+    )
     assert len(periods) > 0
     np.testing.assert_allclose(periods, periods.round(), atol=0.03)
     plain = close_up("astronaut")

@@ -51,7 +51,15 @@ def test_gaps_are_filled_without_touching_the_callers_array():
 
 @pytest.mark.parametrize(
     "image",
-    [None, np.zeros(5), np.zeros((3, 64, 64)), np.zeros((0, 9)), torch.zeros(1, 3, 9, 9), torch.zeros(64, 64, 3), [[1], []]],
+    [
+        None,
+        np.zeros(5),
+        np.zeros((3, 64, 64)),
+        np.zeros((0, 9)),
+        torch.zeros(1, 3, 9, 9),
+        torch.zeros(64, 64, 3),
+        [[1], []],
+    ],
 )
 def test_what_is_not_an_image_is_bad_input(image):
     with pytest.raises(InputError, match="must be"):

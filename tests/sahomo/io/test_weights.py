@@ -31,7 +31,11 @@ def test_a_hub_id_is_downloaded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 99}, "format version 99"), ({"colour": 1}, "colour"), ({"head_width": 8}, "cannot load")],
+    [
+        ({"format_version": 99}, "format version 99"),
+        ({"colour": 1}, "colour"),
+        ({"head_width": 8}, "cannot load"),
+    ],
 )
 def test_a_model_that_does_not_fit_is_refused(change, message, tmp_path):
     SAHomo().save_pretrained(tmp_path)

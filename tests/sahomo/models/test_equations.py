@@ -21,9 +21,14 @@ def test_attention_is_equation_1_for_every_head_and_scale():
     queries = (F.elu(layer.query(x)) + 1).flatten(1, 2).split(4, dim=-1)
     keys = (F.elu(layer.key(source)) + 1).flatten(1, 2).split(4, dim=-1)
     values = layer.value(source).flatten(1, 2).split(4, dim=-1) * 3
-    heads = [(q @ k.mT) @ v / (q @ k.mT).sum(-1, keepdim=True) for q, k, v in zip(queries, keys, values, strict=True)]
+    heads = [
+        (q @ k.mT) @ v / (q @ k.mT).sum(-1, keepdim=True)
+        for q, k, v in zip(queries, keys, values, strict=True)
+    ]
     assert len(heads) == 6
-    torch.testing.assert_close(layer(x, source), layer.merge(torch.cat(heads, -1)).view(x.shape), atol=1e-6, rtol=0)
+    torch.testing.assert_close(
+        layer(x, source), layer.merge(torch.cat(heads, -1)).view(x.shape), atol=1e-6, rtol=0
+    )
 
 
 def test_similarity_is_equations_2_and_3_up_to_a_constant_in_each_row():
@@ -33,7 +38,9 @@ def test_similarity_is_equations_2_and_3_up_to_a_constant_in_each_row():
     one = template.permute(0, 3, 1, 2)
     granularities = one, block.wider(one), block.widest(block.wider(one))
     naive = sum(search.flatten(1, 2) @ features.flatten(2) / 64 for features in granularities)
-    torch.testing.assert_close(block(template, search)[0], (naive - naive.mean(dim=1)).mT / config.temperature)
+    torch.testing.assert_close(
+        block(template, search)[0], (naive - naive.mean(dim=1)).mT / config.temperature
+    )
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 6), st.sampled_from([0.1, 3.0, 100.0]))

@@ -1,7 +1,13 @@
 import torch
 from kornia.geometry import warp_perspective
 
-from kornia_sahomo.models.fitting import fit_flow, homography_from_offsets, project, ransac_homography, resample
+from kornia_sahomo.models.fitting import (
+    fit_flow,
+    homography_from_offsets,
+    project,
+    ransac_homography,
+    resample,
+)
 from kornia_sahomo.models.heads import cell_grid
 
 POINTS = 8.0 * cell_grid((10, 12), torch.device("cpu")).double()

@@ -35,7 +35,9 @@ def test_the_papers_network_has_its_size_and_runs_at_768_px():
 def test_every_parameter_gets_a_finite_gradient(config):
     network = Network(config)
     sum(losses_of(network).values()).backward()
-    assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+    assert [
+        name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()
+    ] == []
 
 
 @CONFIGS
@@ -56,6 +58,10 @@ def test_bfloat16_stays_finite_on_blank_images(config):
 
 
 def test_the_compact_network_takes_any_two_sizes_in_float64():
-    stages = Network(SAHomoConfig()).double().stages(torch.rand(1, 1, 50, 70).double(), torch.rand(1, 1, 131, 90).double())
+    stages = (
+        Network(SAHomoConfig())
+        .double()
+        .stages(torch.rand(1, 1, 50, 70).double(), torch.rand(1, 1, 131, 90).double())
+    )
     assert stages.coarse.log_assignment.shape == (1, 7, 9, 17, 12)
     assert stages.homography().dtype == torch.float64

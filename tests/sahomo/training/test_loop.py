@@ -69,7 +69,9 @@ def test_a_model_that_the_run_did_not_write_is_kept(data, tmp_path):
 
 
 def test_the_papers_recipe_trains(data, tmp_path):
-    recipe = replace(Recipe.paper(), config=small_paper_config(), steps=2, batch_size=1, shapes=(PairShape(96, 96),))
+    recipe = replace(
+        Recipe.paper(), config=small_paper_config(), steps=2, batch_size=1, shapes=(PairShape(96, 96),)
+    )
     assert train(data, tmp_path, recipe) == 2
     assert all(value.isfinite().all() for value in weights_in(tmp_path).values())
 

@@ -47,13 +47,16 @@ def test_similarity_loss_is_equation_12():
 
 def test_position_loss_is_equations_14_and_15(heatmaps):
     shares = heatmaps.logits.sigmoid()[0]
-    naive = sum(focal(shares[k, cell].item(), cell in positives(k)) for k, cell in product(range(3), range(30)))
+    naive = sum(
+        focal(shares[k, cell].item(), cell in positives(k)) for k, cell in product(range(3), range(30))
+    )
     assert position_loss(heatmaps, TRUTH).item() == pytest.approx(naive / 90, rel=1e-5)
 
 
 def test_offset_loss_is_equation_16(heatmaps):
     naive = sum(
-        (1 - giou(heatmaps.positions()[0, k, cell].tolist(), TRUTH[0, k].tolist(), 6, 5)) / (3 * len(positives(k)))
+        (1 - giou(heatmaps.positions()[0, k, cell].tolist(), TRUTH[0, k].tolist(), 6, 5))
+        / (3 * len(positives(k)))
         for k in range(3)
         for cell in positives(k)
     )
