@@ -1,5 +1,7 @@
 """The ``apredator`` command. Exit status: 0 done, 1 no trustworthy answer, 2 bad input."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -121,7 +123,13 @@ def evaluate(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     method = registration_method(_model(weights))
-    progress = track(cases, "registering", len(kinds) * pairs, console=Console(stderr=True))
+    progress = track(
+        cases,
+        "registering",
+        len(kinds) * pairs,
+        console=Console(stderr=True),
+        disable=not sys.stderr.isatty(),
+    )
     rows = pd.DataFrame(score(method, case) for case in progress)
     if out:
         with whole_file(out / "pairs.csv") as path:
@@ -144,6 +152,9 @@ def _report(result: "Registration", as_json: bool) -> None:
 
 
 def main() -> None:
+    # Collecting garbage among torch's import-time objects is a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

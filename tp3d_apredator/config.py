@@ -65,4 +65,5 @@ class APredatorConfig:
         settings = {key: value for key, value in stored.items() if key != "version"}
         if odd := settings.keys() ^ {field.name for field in fields(cls)}:
             raise InputError(f"the config has missing or unknown keys: {', '.join(sorted(odd))}")
-        return cls(**settings | {"decoder_widths": tuple(settings["decoder_widths"])})
+        settings["decoder_widths"] = tuple(settings["decoder_widths"])
+        return cls(**settings)

@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.errors import InputError
-from tp3d_apredator.geometry.cleaning import drop_spikes, drop_strays
+from tp3d_apredator.geometry.cleaning import bulk, drop_spikes, drop_strays
 from tp3d_apredator.geometry.scale import choose_cells
 from tp3d_apredator.geometry.surface import fit_surface
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
@@ -21,13 +21,14 @@ from tp3d_apredator.pose.consensus import Window
 from tp3d_apredator.pose.matching import Matches
 from tp3d_apredator.pose.refine import FREE_AXES
 from tp3d_apredator.pose.seabed import model_seabed
-from tp3d_apredator.pose.search import search
-from tp3d_apredator.pose.verify import Verdict, judge
+from tp3d_apredator.pose.search import examine, propose
+from tp3d_apredator.pose.verify import Candidate, judge
 
 RESULT_VERSION = 1
 CELL = 3.0  # Clouds are rescaled until their cell has this size, the one the networks are trained at.
 MIN_SOUNDINGS = 200
 _MIN_NODES = 60
+_MAX_STEEPNESS = 5.0  # No seabed's depths span this many times its width.
 _YAW_SLACK, _SHIFT_SLACK = np.radians(0.5), CELL / 2  # A motion right on a bound is estimated either side.
 
 
@@ -81,7 +82,7 @@ def register(
     for name, bound in (("max_shift", max_shift), ("max_yaw", max_yaw)):
         if bound is not None and not bound >= 0:
             raise InputError(f"{name} must be zero or more, not {bound}")
-    clouds = [drop_strays(as_points(source, "source")), drop_strays(as_points(target, "target"))]
+    clouds = [_soundings(source, "source"), _soundings(target, "target")]
     for name, cloud in zip(("source", "target"), clouds, strict=True):
         if len(cloud) < MIN_SOUNDINGS or not np.ptp(cloud[:, 0]) + np.ptp(cloud[:, 1]):
             return Registration(
@@ -98,11 +99,24 @@ def register(
     for view in _views(clouds, middle, dof):
         window = view.window(middle, reach, turn)
         verdict = _attempt(_shipped_model() if model is None else model, view.clouds, window, dof)
-        if verdict.reason:
-            reasons.append(verdict.reason)
+        if isinstance(verdict, str):
+            reasons.append(verdict)
         else:
             return view.answer(verdict, middle, len(clouds[0]) / whole_source, dof)
+    (source_centre, _), (target_centre, spans) = map(bulk, clouds)
+    if source_centre[2] * target_centre[2] < 0 and abs(source_centre[2] - target_centre[2]) > 2 * spans[2]:
+        return Registration(False, f"{reasons[0]}; z is positive in one cloud and negative in the other")
     return Registration(False, reasons[0])
+
+
+def _soundings(cloud: Cloud, name: str) -> np.ndarray:
+    points = as_points(cloud, name)
+    spans = bulk(points)[1]
+    if 0 < _MAX_STEEPNESS * spans[:2].max() < spans[2]:
+        raise InputError(
+            f"the {name} is far taller than wide; if x and y are degrees, project them to metres"
+        )
+    return drop_strays(points)
 
 
 @cache
@@ -110,11 +124,12 @@ def _shipped_model() -> APredator:
     return APredator()
 
 
-def _attempt(model: APredator, clouds: list[np.ndarray], window: Window, dof: int) -> Verdict:
+def _attempt(model: APredator, clouds: list[np.ndarray], window: Window, dof: int) -> Candidate | str:
     if any(fit_surface(cloud, CELL).covered.sum() < _MIN_NODES for cloud in clouds):
-        return Verdict("a cloud is too narrow or too sparse to show a surface; are x, y and z in one unit?")
+        return "a cloud is too narrow or too sparse to show a surface; are x, y and z in one unit?"
     seabeds = [model_seabed(cloud, CELL) for cloud in clouds]
-    return judge(search(model, clouds, seabeds, window, dof), seabeds[0], seabeds[1], dof)
+    proposals = propose(model, clouds, seabeds[1], window, dof)
+    return judge(examine(proposals, seabeds, window, dof), seabeds[0], seabeds[1])
 
 
 @dataclass(frozen=True)
@@ -130,15 +145,14 @@ class _View:
         x, y, _ = move(middle, np.linalg.inv(self.world_from_target)) / self.unit
         return Window(0.0, float(turn), (x, y), reach / self.unit + _SHIFT_SLACK)
 
-    def answer(self, verdict: Verdict, middle: np.ndarray, share_in_view: float, dof: int) -> Registration:
-        assert verdict.best is not None and verdict.covariance is not None
-        motion, agreement, inliers = verdict.best
-        motion = motion.copy()
+    def answer(self, chosen: Candidate, middle: np.ndarray, share_in_view: float, dof: int) -> Registration:
+        pose, agreement, inliers = chosen
+        motion = pose.target_from_source.copy()
         motion[:3, 3] *= self.unit
         transform = self.world_from_target @ motion @ np.linalg.inv(self.world_from_source)
         to_world = np.kron(np.diag([self.unit, 1.0]), self.world_from_target[:3, :3])
         to_world = to_world[np.ix_(FREE_AXES[dof], FREE_AXES[dof])]
-        covariance = to_world @ verdict.covariance @ to_world.T
+        covariance = to_world @ pose.covariance @ to_world.T
         return Registration(
             success=True,
             transform=transform,

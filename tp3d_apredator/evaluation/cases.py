@@ -54,7 +54,7 @@ def has_relief(terrain: Terrain) -> bool:
 
 
 def terrain_cases(terrains: list[Terrain], kind: str, count: int, rescale: bool = True) -> Iterator[Case]:
-    """``count`` pairs, from each terrain in turn. ``rescale`` gives each the relief of a Dotson-east patch."""
+    """``count`` pairs, from each terrain in turn. ``rescale`` gives it the relief of Dotson-east."""
     step = KINDS[kind].step
     for index in range(count):
         terrain = terrains[index % len(terrains)]

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
+from tp3d_apredator.data.pairs import Pair
 from tp3d_apredator.evaluation.cases import KINDS, Case
 from tp3d_apredator.evaluation.metrics import is_recalled, pose_errors, wilson_interval
+from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.models.apredator import APredator
+from tp3d_apredator.pose.matching import match
 from tp3d_apredator.registration import register
 
 ROW_VERSION = 1
+INLIER_METRES = 4.5
 Method = Callable[..., np.ndarray | None]  # (source, target, **bounds) to a transform, or None to refuse.
 
 
@@ -36,6 +41,15 @@ def score(method: Method, case: Case) -> dict[str, Any]:
         "rte": round(rte, 3),
         "seconds": round(seconds, 3),
     }
+
+
+@torch.inference_mode()
+def inlier_ratio(model: APredator, pair: Pair) -> float:
+    """The network's own result, before any geometry: the share of its matches that are right."""
+    source, target = match(*model.forward(pair.source, pair.target), np.random.default_rng(0))
+    return float(
+        np.mean(np.linalg.norm(move(source, pair.target_from_source) - target, axis=1) < INLIER_METRES)
+    )
 
 
 def summarise(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -9,11 +9,17 @@ from tp3d_apredator.geometry.voxels import voxel_means
 MAD_TO_SIGMA = 1.4826
 
 
+def bulk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the spans of the middle 80 % of the soundings."""
+    low, high = np.quantile(points[:: len(points) // 4096 | 1], [0.1, 0.9], axis=0)
+    return (low + high) / 2, high - low
+
+
 def drop_strays(points: np.ndarray) -> np.ndarray:
     """Drop soundings far from all the rest, such as the zeros and 9999s that stand for no data."""
-    sample = points[:: len(points) // 4096 + 1]
-    low, high = np.quantile(sample, [0.1, 0.9], axis=0)
-    return points[(np.abs(points - (low + high) / 2) <= 4 * (high - low)[:2].max()).all(axis=1)]
+    centre, spans = bulk(points)
+    near = np.abs(points - centre) <= 4 * spans[:2].max()
+    return points if near.all() else points[near.all(axis=1)]
 
 
 def drop_spikes(points: np.ndarray, cell: float) -> np.ndarray:

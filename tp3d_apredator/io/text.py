@@ -101,10 +101,12 @@ def _columns(above: list[list[str]], first_row: list[str], path: Path) -> list[i
             if not re.fullmatch(r"[#/%]+|[(\[].*", name)
         ]
         matches = [[names.index(name) for name in known if name in names] for known in _AXIS_NAMES]
-        if all(matches) and len(names) == len(first_row):
+        if all(matches):
+            if any(first_row[len(names) :]) or len(first_row) <= max(found[0] for found in matches):
+                raise InputError(f"{path} names {len(names)} columns, but its rows have {len(first_row)}")
             return [found[0] for found in matches]
         if len(_GEOGRAPHIC_NAMES.intersection(names)) > 1:
             raise InputError(f"{path} is in longitude and latitude; project it to metres, for example to UTM")
-        if len(names) == len(first_row) > 3 and all(names) and not all(matches):
+        if len(names) == len(first_row) > 3 and all(names):
             raise InputError(f"{path} has columns {', '.join(row)[:80]}; name three of them x, y and z")
     return [i for i, field in enumerate(first_row) if _NUMBER.fullmatch(field)][:3]

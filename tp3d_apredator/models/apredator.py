@@ -3,7 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn.functional import leaky_relu_, linear, normalize
 
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
+from tp3d_apredator.geometry.neighbours import Neighbours
 from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.blocks import LEAK, BottleneckBlock, SimpleBlock, instance_norm
@@ -99,7 +100,7 @@ class APredator(nn.Module):
         x = self.attention(x, [torch.from_numpy(nearest).to(x.device) for nearest in pyramid.nearest])
         for step, (layer, level) in enumerate(zip(self.decoder, pyramid.levels[:0:-1], strict=True)):
             # The coarse half of the linear layer runs before the upsampling, on a quarter of the rows.
-            of_coarse, of_skip = layer.weight.tensor_split([x.shape[1]], dim=1)
+            of_coarse, of_skip = cast(Tensor, layer.weight).tensor_split([x.shape[1]], dim=1)
             parents = torch.from_numpy(level.parent_of_finer).to(x.device)
             x = linear(x, of_coarse).index_select(0, parents) + linear(skips.pop(), of_skip)
             if step < len(self.config.decoder_widths):
@@ -115,10 +116,10 @@ class APredator(nn.Module):
         shared_by = None
         for block, (depth, pools) in zip(self.encoder, self._graphs, strict=True):
             level, next_level = pyramid.levels[depth], pyramid.levels[depth + pools]
-            graph = next_level.from_finer if pools else level.within
+            graph = cast(Neighbours, next_level.from_finer) if pools else level.within
             if shared_by != (depth, pools, type(block.conv)):
                 shared_by = (depth, pools, type(block.conv))
-                influence = block.conv.influence(level.points, next_level.points, graph)
+                influence = cast(KPConv, block.conv).influence(level.points, next_level.points, graph)
             if pools:
                 skips.append(x)
             x = block(x, influence, graph if pools else None)
@@ -131,7 +132,12 @@ class APredator(nn.Module):
         if not folder.exists() and isinstance(folder_or_hub_id, str):
             from huggingface_hub import snapshot_download
 
-            folder = Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
+            try:
+                folder = Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"{folder_or_hub_id} is neither a folder nor a reachable Hub model"
+                ) from error
         with torch.random.fork_rng(devices=[]):
             model = cls(_read_config(folder))
         model._load(folder)

@@ -8,6 +8,7 @@ from torch.nn.functional import embedding_bag, leaky_relu_
 
 from tp3d_apredator.geometry.neighbours import Neighbours
 from tp3d_apredator.nn import KPConv
+from tp3d_apredator.nn.linear import linear
 
 LEAK = 0.1
 
@@ -24,7 +25,7 @@ class Unary(nn.Linear):
         super().__init__(in_channels, out_channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return instance_norm(super().forward(x))
+        return instance_norm(linear(x, self.weight))
 
 
 class SimpleBlock(nn.Module):

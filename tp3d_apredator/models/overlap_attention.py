@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, linear, normalize, scaled_dot_product_attention
+from torch.nn.functional import leaky_relu, normalize, scaled_dot_product_attention
 
 from tp3d_apredator.models.blocks import Unary, instance_norm
+from tp3d_apredator.nn.linear import linear
 
 LEAK = 0.2
 
@@ -18,8 +19,8 @@ class EdgeConv(nn.Linear):
     def forward(self, x: Tensor, nearest: Tensor) -> Tensor:  # type: ignore[override]
         # The map is linear, so it runs on the points instead of on ten times as many edges.
         of_centre, of_difference = self.weight.chunk(2, dim=1)
-        others = linear(x, of_difference).index_select(0, nearest.flatten()).unflatten(0, nearest.shape)
-        edges = others + linear(x, of_centre - of_difference)[:, None]
+        others = linear(x, of_difference.contiguous()).index_select(0, nearest.flatten())
+        edges = others.unflatten(0, nearest.shape) + linear(x, of_centre - of_difference)[:, None]
         return leaky_relu(instance_norm(edges.flatten(0, 1)).view_as(edges).amax(dim=1), LEAK)
 
 

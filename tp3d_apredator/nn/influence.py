@@ -41,10 +41,12 @@ def influence_matrix(
             normalization == "count", normalization == "influence", done, starts, columns, values,
         )  # fmt: skip
         capacity *= 2
-    parts = (torch.from_numpy(part) for part in (starts, columns[: starts[-1]], values[: starts[-1]]))
+    parts = [torch.from_numpy(part) for part in (starts, columns[: starts[-1]], values[: starts[-1]])]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-        return torch.sparse_csr_tensor(*parts, size=(len(starts) - 1, len(sources)), check_invariants=False)
+        return torch.sparse_csr_tensor(
+            parts[0], parts[1], parts[2], (len(starts) - 1, len(sources)), check_invariants=False
+        )
 
 
 def _grown(array: np.ndarray, size: int) -> np.ndarray:

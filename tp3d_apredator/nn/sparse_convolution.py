@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding_bag
 
+from tp3d_apredator.nn.linear import linear
+
 _BLOCK_FLOATS = 2**19  # Gathered features are multiplied while still in the cache, and never all stored.
 
 
 def sparse_convolution(influence: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """(targets, out) from a CSR ``influence``, ``x`` (sources, in) and ``weight`` (kernel, in, out)."""
-    if x.is_cpu and x.dtype == weight.dtype and x.dtype in (torch.float32, torch.float64):
-        return _BlockwiseConvolution.apply(influence, x.contiguous(), weight)
+    if x.is_cpu and weight.dtype in (torch.float32, torch.float64):
+        return _BlockwiseConvolution.apply(influence, x.to(weight.dtype).contiguous(), weight)
     return _gather(influence, x, 0, influence.shape[0], len(weight)) @ weight.flatten(0, 1)
 
 
@@ -46,24 +48,27 @@ class _BlockwiseConvolution(torch.autograd.Function):
     """On a CPU, embedding_bag's own backward pass sorts every entry; a plain scatter is far quicker."""
 
     @staticmethod
+    @torch.autocast("cpu", enabled=False)
     def forward(ctx: Any, influence: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(influence, x, weight)
+        transposed = weight.flatten(0, 1).T.contiguous()
         out = x.new_empty(influence.shape[0] // len(weight), weight.shape[2])
         for block, gathered in _blocks(influence, x.detach(), len(weight)):
-            torch.mm(gathered, weight.flatten(0, 1), out=out[block])
+            out[block] = linear(gathered, transposed)
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, out_grad: Tensor) -> tuple[None, Tensor | None, Tensor]:
+    @torch.autocast("cpu", enabled=False)
+    def backward(ctx: Any, out_grad: Tensor) -> tuple[None, Tensor | None, Tensor]:  # type: ignore[override]
         influence, x, weight = ctx.saved_tensors
-        flat_weight = weight.flatten(0, 1)
+        flat_weight, out_grad = weight.flatten(0, 1), out_grad.contiguous()
         x_grad = torch.zeros_like(x) if ctx.needs_input_grad[1] else None
         weight_grad = torch.zeros_like(flat_weight)
         for block, gathered in _blocks(influence, x.detach(), len(weight)):
             weight_grad.addmm_(gathered.T, out_grad[block])
             if x_grad is not None:
-                gathered_grad = torch.mm(out_grad[block], flat_weight.T, out=gathered)
+                gathered_grad = linear(out_grad[block], flat_weight)
                 _scatter(
                     influence.crow_indices()[block.start * len(weight) :].numpy(),
                     influence.col_indices().numpy(),

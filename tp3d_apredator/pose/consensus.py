@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from tp3d_apredator.geometry.transforms import rigid
+from tp3d_apredator.geometry.transforms import rigid, yaw_of
 from tp3d_apredator.pose.matching import Matches
 
 DRAWS = 40_000  # Finds a motion that 2 % of the matches share about ten times over.
@@ -20,6 +20,10 @@ class Window(NamedTuple):
     yaw_reach: float = np.pi
     shift: tuple[float, float] = (0.0, 0.0)
     shift_reach: float = np.inf
+
+    def holds(self, motion: np.ndarray) -> bool:
+        turn = np.angle(np.exp(1j * (yaw_of(motion) - self.yaw)))
+        return bool(abs(turn) <= self.yaw_reach and np.hypot(*motion[:2, 3] - self.shift) <= self.shift_reach)
 
 
 class Consensus(NamedTuple):
@@ -43,7 +47,7 @@ def find_consensus(
     rises = (target[:, 2] - source[:, 2]) * (radius / height_tolerance)
     table = np.stack([*source.T[:2], *target.T[:2], rises]).astype(np.float32)
     motions = _hypotheses(table, rng.integers(len(source), size=(DRAWS, 2)), window, radius)
-    found = []
+    found: list[Consensus] = []
     free = np.arange(len(source))
     while len(found) < count and len(motions):
         table_left = np.ascontiguousarray(table[:, free])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from tp3d_apredator.geometry.surface import HEIGHT, planes_at
+from tp3d_apredator.geometry.surface import HEIGHT, SLOPE_X, SLOPE_Y, planes_at
 from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.pose.seabed import VARIANCE, Seabed
 
@@ -16,14 +16,17 @@ _STRIDES = (1, 2, 4)  # In nodes.
 _NOISE_GAINS = (2.2, 5.5, 6.0)  # Of a second difference. Adjacent nodes share soundings, which lowers it.
 _INDEPENDENT_SHARES = (0.25, 0.1, 0.025)
 _MODEL_ERROR = 0.02  # Share of the relief's variance on which two true surveys may still differ.
+_USUAL_MISFIT = 1.2  # In noise variances; nine in ten true alignments are below it.
+# Tide and refraction also raise the misfit, so a high one is no veto: it asks for more evidence.
+_MISFIT_COST = 12.0
 _PATCH = 8  # Relief is taken as uniform over this many nodes each way.
 
 
 class Agreement(NamedTuple):
-    evidence: float  # A log likelihood ratio, in nats.
-    mismatch: float  # Curvature differences over those expected of one seabed; about 1 when true.
+    evidence: float  # A log likelihood ratio in nats, less a cost for depths that differ by more than noise.
     overlap: float  # Share of the source that lies on the target.
     misfit: float  # Root mean square depth difference.
+    unexplained: float  # The part of it that is not noise.
 
 
 def weigh(source: Seabed, target: Seabed, target_from_source: np.ndarray) -> Agreement:
@@ -32,19 +35,34 @@ def weigh(source: Seabed, target: Seabed, target_from_source: np.ndarray) -> Agr
     differences = moved[:, 2] - under[:, HEIGHT]
     shared = ~np.isnan(differences)
     if not shared.any():
-        return Agreement(0.0, np.inf, 0.0, np.inf)
+        return Agreement(0.0, 0.0, np.inf, np.inf)
     grids = np.full((*source.surface.planes.shape[:2], 3), np.nan)
     noise = (source.planes[:, VARIANCE] + under[:, VARIANCE]) / 2
     grids[source.surface.covered] = np.column_stack([moved[:, 2] + under[:, HEIGHT], differences, noise])
-    evidence, mismatch = _likelihood_ratio(_curvature_energies(grids))
-    return Agreement(
-        evidence, mismatch, float(shared.mean()), float(np.sqrt(np.mean(differences[shared] ** 2)))
-    )
+    squares = differences[shared] ** 2
+    excess = max(np.mean(squares / (2 * noise[shared])) / _USUAL_MISFIT, 1.0)
+    evidence = _likelihood_ratio(_curvature_energies(grids)) - _MISFIT_COST * np.log(excess)
+    misfit = np.sqrt(squares.mean())
+    return Agreement(*map(float, (evidence, shared.mean(), misfit, misfit * np.sqrt(1 - 1 / excess))))
+
+
+def shared_roughness(source: Seabed, target: Seabed, target_from_source: np.ndarray) -> np.ndarray:
+    """How much the slopes that both clouds show vary: along their smoothest direction, and across it.
+
+    A bowl is taken out first, since refraction bends every swath into one.
+    """
+    moved = move(source.nodes, target_from_source)
+    under = planes_at(target.surface, moved)
+    shared = ~np.isnan(under[:, HEIGHT])
+    own = source.planes[shared][:, [SLOPE_X, SLOPE_Y]] @ target_from_source[:2, :2].T
+    bowl = np.linalg.qr(np.column_stack([np.ones(len(own)), moved[shared, :2]]))[0]
+    product = (own - bowl @ (bowl.T @ own)).T @ under[shared][:, [SLOPE_X, SLOPE_Y]] / len(own)
+    return np.sqrt(np.linalg.eigvalsh((product + product.T) / 2).clip(0))
 
 
 @njit(cache=True)
 def _curvature_energies(grids: np.ndarray) -> np.ndarray:
-    """For each stride, direction and patch: the count, and the energies of sum, difference and noise."""
+    """By stride, direction and patch: the count, and the energies of sum, difference and noise."""
     rows, columns = grids.shape[:2]
     energies = np.zeros((len(_STRIDES), 2, rows // _PATCH + 1, columns // _PATCH + 1, 4))
     for band, stride in enumerate(_STRIDES):
@@ -61,11 +79,11 @@ def _curvature_energies(grids: np.ndarray) -> np.ndarray:
     return energies
 
 
-def _likelihood_ratio(energies: np.ndarray) -> tuple[float, float]:
-    """Both clouds' curvatures are Gaussian. As one place they differ by noise; as two, by all their relief."""
+def _likelihood_ratio(energies: np.ndarray) -> float:
+    """Curvatures are Gaussian. One place differs from itself by noise; two differ by all their relief."""
     filled = energies[..., 0] > 0
     if not filled.any():
-        return 0.0, np.inf
+        return 0.0
     counts, *totals = energies[filled].T
     of_sum, of_difference, noise = totals / counts
     samples = counts * np.take(_INDEPENDENT_SHARES, np.nonzero(filled)[0])
@@ -81,5 +99,4 @@ def _likelihood_ratio(energies: np.ndarray) -> tuple[float, float]:
         - of_sum / spread
     )
     ratios = np.log(spread) - np.log(expected * shared) / 2 - surprise / 2
-    telling = samples * (1 - expected / spread) + 1e-9
-    return float(samples @ ratios), float(np.exp(telling @ np.log(excess + 0.1) / telling.sum()))
+    return float(samples @ ratios)

@@ -1,5 +1,7 @@
 """Gauss-Newton on the depth differences between two seabeds, and the covariance of its answer."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
@@ -13,9 +15,21 @@ _ITERATIONS = 25
 _NODES_PER_SAMPLE = 4.0  # Neighbouring nodes share soundings, so this many make one independent sample.
 
 
-def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int) -> np.ndarray:
+class Refined(NamedTuple):
+    target_from_source: np.ndarray
+    covariance: np.ndarray | None
+    doubt: float  # The horizontal standard deviation of a typical point of the source.
+
+
+def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int) -> Refined:
     """The nearby motion that best lays the source on the target."""
-    return _refine(source, target, target_from_source.copy(), FREE_AXES[dof])
+    motion = _refine(source, target, target_from_source.copy(), FREE_AXES[dof])
+    covariance = pose_covariance(source, target, motion, dof)
+    if covariance is None:
+        return Refined(motion, None, np.inf)
+    squared_arm = 2 * np.mean(source.nodes[:, :2] ** 2)
+    variance = covariance[0, 0] + covariance[1, 1] + covariance[-1, -1] * squared_arm
+    return Refined(motion, covariance, float(np.sqrt(variance)))
 
 
 def pose_covariance(

@@ -4,10 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tp3d_apredator.geometry.surface import HEIGHT, LEVERAGE, Surface, fit_surface, planes_at
+from tp3d_apredator.geometry.surface import (
+    HEIGHT,
+    LEVERAGE,
+    SLOPE_X,
+    SLOPE_Y,
+    Surface,
+    fit_surface,
+    planes_at,
+    smooth,
+)
 from tp3d_apredator.geometry.voxels import voxel_means
 
 VARIANCE = LEVERAGE  # In a seabed's surface, this channel is scaled to the variance of the height.
+_SMOOTH_RADIUS = 3.0  # In cells.
 
 
 class Seabed(NamedTuple):
@@ -31,3 +41,10 @@ def model_seabed(points: np.ndarray, cell: float) -> Seabed:
     scatter = (totals + 8 * np.median(totals[counts > 0] / counts[counts > 0])) / (counts + 8)
     surface.planes[covered, VARIANCE] *= scatter[of_nodes] + (1e-4 * cell) ** 2
     return Seabed(surface, nodes, surface.planes[covered])
+
+
+def with_smooth_slopes(seabed: Seabed) -> Seabed:
+    """The same heights with slopes from a wider fit. On a gentle seabed the narrow fit's are mostly noise."""
+    planes = seabed.surface.planes.copy()
+    planes[..., [SLOPE_X, SLOPE_Y]] = smooth(seabed.surface, _SMOOTH_RADIUS).planes[..., [SLOPE_X, SLOPE_Y]]
+    return Seabed(seabed.surface._replace(planes=planes), seabed.nodes, planes[seabed.surface.covered])

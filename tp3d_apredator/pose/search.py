@@ -7,12 +7,11 @@ from tp3d_apredator.geometry.pyramid import build_pyramid
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.consensus import Consensus, Window, find_consensus
-from tp3d_apredator.pose.matching import match
-from tp3d_apredator.pose.seabed import VARIANCE, Seabed
 from tp3d_apredator.pose.evidence import weigh
+from tp3d_apredator.pose.matching import match
 from tp3d_apredator.pose.refine import refine
+from tp3d_apredator.pose.seabed import VARIANCE, Seabed, with_smooth_slopes
 from tp3d_apredator.pose.verify import Candidate
-from tp3d_apredator.geometry.transforms import yaw_of
 
 HEADING_STEP = np.radians(30)  # The network is trained to bear a little over half of this.
 _HEADING_OVERLAP = np.radians(6)
@@ -44,15 +43,14 @@ def propose(
     return sorted(proposals, key=lambda proposal: -len(proposal.inliers.source))
 
 
-def search(
-    model: APredator, clouds: list[np.ndarray], seabeds: list[Seabed], window: Window, dof: int
-) -> list[Candidate]:
-    """The best proposals, refined and weighed, without those that leave the window."""
-    source, target = seabeds
+def examine(proposals: list[Consensus], seabeds: list[Seabed], window: Window, dof: int) -> list[Candidate]:
+    """Refine the best proposals by narrow and by wide slopes, and weigh those that stay in the window."""
     candidates = []
-    for proposal in propose(model, clouds, target, window, dof)[:_REFINED]:
-        motion = refine(source, target, proposal.target_from_source, dof)
-        turn = np.angle(np.exp(1j * (yaw_of(motion) - window.yaw)))
-        if abs(turn) <= window.yaw_reach and np.hypot(*motion[:2, 3] - window.shift) <= window.shift_reach:
-            candidates.append(Candidate(motion, weigh(source, target, motion), proposal.inliers))
+    for source, target in (seabeds, map(with_smooth_slopes, seabeds)):
+        for proposal in proposals[:_REFINED]:
+            pose = refine(source, target, proposal.target_from_source, dof)
+            if window.holds(pose.target_from_source):
+                candidates.append(
+                    Candidate(pose, weigh(source, target, pose.target_from_source), proposal.inliers)
+                )
     return candidates

@@ -20,7 +20,7 @@ from tp3d_apredator.data.terrain import Terrain, procedural_terrain
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.apredator import WEIGHTS_FILE, APredator
-from tp3d_apredator.training.losses import pair_losses
+from tp3d_apredator.training.losses import Truth, pair_losses
 from tp3d_apredator.training.optimizer import make_optimizers
 from tp3d_apredator.training.recipe import Recipe, split_terrains
 from tp3d_apredator.training.samples import Sample, Samples, radii_for
@@ -47,7 +47,7 @@ class Trainee(lightning.LightningModule):
         return self.updaters
 
     def transfer_batch_to_device(self, batch: Sample, device: torch.device, dataloader_idx: int) -> Sample:
-        source, target = (truth._make(part.to(device) for part in truth) for truth in batch.truths)
+        source, target = (Truth(*(part.to(device) for part in truth)) for truth in batch.truths)
         return Sample(batch.pyramid, (source, target))
 
     def losses(self, sample: Sample) -> dict[str, Tensor]:
@@ -76,9 +76,11 @@ class Keeper(lightning.Callback):
         self.optimizer_states: list[dict[str, Any]] = []
         self.saved_at = time.monotonic()
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, trainee: Any, *_: Any, **__: Any) -> None:
-        if time.monotonic() - self.saved_at > trainee.recipe.save_seconds:
-            self.save(trainee)
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if time.monotonic() - self.saved_at > pl_module.recipe.save_seconds:
+            self.save(pl_module)
 
     def save(self, trainee: Trainee) -> None:
         with torch.no_grad():

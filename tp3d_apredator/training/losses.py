@@ -31,7 +31,7 @@ class Truth(NamedTuple):
 
 
 def circle_loss(feature_distances: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-    """Equations 3 and 4 over the rows that have both kinds of partner. The weights alpha carry no gradient."""
+    """Equations 3 and 4, over the rows with both kinds of partner. The weights alpha carry no gradient."""
     terms = []
     for excess, kind in (
         (feature_distances - POSITIVE_MARGIN, positive),
@@ -56,7 +56,9 @@ def pair_losses(
     descriptions: tuple[Description, Description], truths: tuple[Truth, Truth], radii: Radii
 ) -> dict[str, Tensor]:
     """Each loss averaged over both directions, and the share of anchors whose best match is right."""
-    one_way = [_one_way(*descriptions[::step], *truths[::step], radii) for step in (1, -1)]
+    one_way = [
+        _one_way(descriptions[i], descriptions[1 - i], truths[i], truths[1 - i], radii) for i in (0, 1)
+    ]
     return {name: (one_way[0][name] + one_way[1][name]) / 2 for name in one_way[0]}
 
 

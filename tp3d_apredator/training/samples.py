@@ -1,4 +1,4 @@
-"""Training pairs, made on the fly. Sample ``i`` depends on ``i`` and the seed alone, so runs resume exactly."""
+"""Training pairs, made on the fly. Each depends on its index and the seed alone, so runs resume exactly."""
 
 from dataclasses import dataclass, replace
 

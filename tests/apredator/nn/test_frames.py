@@ -1,0 +1,28 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
+from scipy.spatial.transform import Rotation
+
+from tp3d_apredator.geometry.neighbours import radius_neighbours
+from tp3d_apredator.nn.frames import affine_frames
+from tp3d_apredator.nn.kernel_points import kernel_points
+
+
+@given(st.integers(0, 10**6), st.tuples(*[st.sampled_from([0.0, 1e-3, 0.3, 1.0])] * 3), st.booleans())
+def test_a_frame_is_a_proper_square_root_of_the_scaled_covariance(seed, spreads, world_signs):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(12, 3)) * spreads @ Rotation.from_rotvec(rng.normal(size=3)).as_matrix()
+    frame = affine_frames(points, points[:1], radius_neighbours(points, points[:1], 100), 5e-6, world_signs)[
+        0
+    ]
+    covariance = np.cov(points.T, bias=True)
+    expected = covariance / (np.linalg.eigvalsh(covariance)[1] + 5e-6)
+    np.testing.assert_allclose(frame @ frame.T, expected, atol=1e-5 * (1 + np.abs(expected).max()))
+    assert np.linalg.det(frame.astype(float)) > -1e-6
+
+
+def test_kernel_points_are_a_centre_and_an_even_shell():
+    points = kernel_points(15, 4.25)
+    np.testing.assert_allclose(np.linalg.norm(points, axis=1), [0] + [0.66 * 4.25] * 14, rtol=1e-6)
+    assert pdist(points[1:]).min() > 0.85 * 0.66 * 4.25  # The best packing of 14 reaches 0.93.

@@ -1,0 +1,24 @@
+"""Small surveys with a known answer."""
+
+import numpy as np
+
+from tp3d_apredator.geometry.transforms import move
+
+
+def hills(x, y, seed=0):
+    """Sixty random waves, 15 to 150 m long."""
+    rng = np.random.default_rng(seed)
+    lengths, angles, phases = np.geomspace(15, 150, 60), *rng.uniform(0, 2 * np.pi, (2, 60))
+    along = np.multiply.outer(x, np.cos(angles)) + np.multiply.outer(y, np.sin(angles))
+    return np.sin(2 * np.pi * along / lengths + phases) @ (0.006 * lengths)
+
+
+def survey(height=hills, west=0.0, count=6000, noise=0.1, size=(90, 200), seed=0):
+    """Scattered soundings of a strip, 50 m down."""
+    rng = np.random.default_rng([seed, int(west)])
+    x, y = rng.uniform((west, 0), (west + size[0], size[1]), (count, 2)).T
+    return np.column_stack([x, y, height(x, y) - 50 + rng.normal(0, noise, count)])
+
+
+def worst_miss(points, estimate, truth):
+    return np.linalg.norm(move(points, estimate) - move(points, truth), axis=1).max()

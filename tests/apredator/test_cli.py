@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.apredator.seabeds import survey
+from tp3d_apredator.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("source.xyz", survey() + np.array([4, -3, 1]))
+    np.save("target.npy", survey(west=50))
+    np.save("elsewhere.npy", survey(west=300))
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["apredator", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_register_writes_its_answer_and_a_refusal_clears_it(run, tmp_path):
+    status, out, _ = run("register source.xyz target.npy --json --out out --max-yaw 10")
+    result = json.loads(out)
+    assert (
+        status == 0 and result["success"] and result == json.loads((tmp_path / "out/result.json").read_text())
+    )
+    np.testing.assert_allclose(result["shift"], [-4, 3, -1], atol=0.1)
+    np.testing.assert_allclose(np.loadtxt("out/registered.xyz"), survey(), atol=0.3)
+
+    assert run("register out/registered.xyz target.npy --out out")[0] == 2
+    status, out, _ = run("register source.xyz elsewhere.npy --json --out out --max-yaw 10")
+    assert status == 1 and json.loads(out)["transform"] is None and json.loads(out)["reason"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["registration.png", "result.json"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "register missing.xyz target.npy",
+        "register source.xyz target.npy --dof 3",
+        "register source.xyz target.npy --weights nowhere",
+        "register source.xyz target.npy --out source.xyz",
+        "evaluate --kind 15%",
+        "evaluate target.npy",
+        "train nowhere",
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(run, command):
+    status, out, err = run(command)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_demo(run, tmp_path):
+    status, out, _ = run("demo")
+    degrees, metres = (float(out.splitlines()[-1].split()[i]) for i in (1, 4))
+    assert status == 0 and degrees < 0.5 and metres < 0.5
+    assert (tmp_path / "demo-output/apredator-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_train_then_evaluate(run):
+    status, out, err = run("train --steps 2 --out run")
+    assert status == 0 and json.loads(out)["step"] == 2 and "step 2 of 2" in err
+    status, out, _ = run("evaluate --weights run --kind 50% --kind disjoint --pairs 2 --out scores")
+    assert status == 0 and "recall" in out
+    assert pd.read_csv("scores/pairs.csv").kind.tolist() == ["50%", "50%", "disjoint", "disjoint"]
+
+
+def test_help_does_not_wait_for_torch():
+    code = "import sys, tp3d_apredator.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

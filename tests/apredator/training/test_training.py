@@ -1,0 +1,71 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tp3d_apredator import APredator, APredatorConfig, InputError
+from tp3d_apredator.data.terrain import Terrain
+from tp3d_apredator.training.loop import Trainee, train
+from tp3d_apredator.training.losses import balanced_cross_entropy, circle_loss
+from tp3d_apredator.training.recipe import Recipe, split_terrains
+
+TINY = APredatorConfig(first_width=16, decoder_widths=(32, 32), attention_width=16)
+RECIPE = Recipe(steps=6, procedural_terrains=1, validation_pairs=2)
+
+
+def test_circle_loss_equals_equations_3_and_4():
+    distances, kinds = 0.1 + 1.3 * torch.rand(6, 9).double(), torch.arange(54).view(6, 9) % 3
+    total = 0
+    for row, row_kinds in zip(distances, kinds, strict=True):
+        positive = sum(math.exp(16 * (d - 0.1) * (d - 0.1)) for d in row[row_kinds == 0])
+        negative = sum(math.exp(16 * (1.4 - d) * (1.4 - d)) for d in row[row_kinds == 1])
+        total += math.log(1 + positive * negative)
+    assert circle_loss(distances, kinds == 0, kinds == 1).item() == pytest.approx(total / 6 / 16)
+
+
+def test_the_rare_class_weighs_as_much_as_the_common_one():
+    loss = balanced_cross_entropy(
+        torch.tensor([0.5, 0.2, 0.2, 0.2]), torch.tensor([True, False, False, False])
+    )
+    assert loss.item() == pytest.approx(-(0.75 * math.log(0.5) + 3 * 0.25 * math.log(0.8)) / 4)
+
+
+def test_training_lowers_the_held_out_loss(tmp_path):
+    recipe = replace(RECIPE, steps=60, learning_rate=0.01)
+    before = train([], tmp_path / "before", TINY, replace(recipe, steps=1))
+    after = train([], tmp_path / "after", TINY, recipe)
+    assert after["contrastive"] < before["contrastive"] - 1 and after["circle"] < before["circle"]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys):
+    train([], tmp_path / "whole", TINY, RECIPE)
+    step = Trainee.training_step
+
+    def die_at_three(self, sample):
+        if self.steps_done == 3:
+            raise MemoryError
+        step(self, sample)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Trainee, "training_step", die_at_three)
+        train([], tmp_path / "broken", TINY, replace(RECIPE, save_seconds=0))
+    capsys.readouterr()
+    train([], tmp_path / "broken", TINY, RECIPE)
+    assert capsys.readouterr().err.startswith("step 3 of 6")
+    weights = [APredator.from_pretrained(tmp_path / name).state_dict() for name in ("whole", "broken")]
+    torch.testing.assert_close(*weights)
+
+
+def test_the_time_budget_stops_a_run_and_another_run_cannot_take_its_folder(tmp_path):
+    assert train([], tmp_path, TINY, replace(RECIPE, steps=10**6), minutes=1e-5)["step"] == 1
+    with pytest.raises(InputError, match="another config"):
+        train([], tmp_path, replace(TINY, first_width=32), RECIPE)
+    (tmp_path / "checkpoint.pt").unlink()
+    with pytest.raises(InputError, match="holds weights"):
+        train([], tmp_path, TINY, RECIPE)
+
+
+def test_validation_terrain_is_never_trained_on():
+    training, held_out = split_terrains([Terrain(str(i), None) for i in range(7)])
+    assert [t.name for t in training] == list("12346") and [t.name for t in held_out] == list("05")

@@ -1,0 +1,70 @@
+"""Ours and the peers on the same pairs, on one thread. Saves a row a pair, and prints the tables.
+
+python -m tests.benchmarks.apredator.recall SONAR_FOLDER   # holds terrain/evaluate and swaths
+python -m tests.benchmarks.apredator.recall                # the tables of the saved rows
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from tests.benchmarks.apredator.peers import gicp, misfit_search
+from tp3d_apredator import APredator, APredatorConfig
+from tp3d_apredator.data.terrain import load_terrains
+from tp3d_apredator.evaluation.cases import KINDS, has_relief, swath_cases, terrain_cases
+from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score, summarise
+
+ROWS = Path(__file__).with_name("recall.csv")
+PAIRS = {"10%": 300, "20%": 300, "disjoint": 300}  # The other kinds have 100.
+
+
+def grouped_cases(folder):
+    terrains = load_terrains(folder / "terrain/evaluate")
+    for kind in KINDS:
+        yield "relief", terrain_cases(list(filter(has_relief, terrains)), kind, PAIRS.get(kind, 100))
+    for kind in ("20%", "disjoint"):
+        yield "flat", terrain_cases([t for t in terrains if not has_relief(t)], kind, 100, rescale=False)
+    for path in sorted((folder / "swaths").glob("*.npz")):
+        for kind in ("10%", "20%", "50%", "disjoint"):
+            yield path.stem, swath_cases(path, kind, 100)
+
+
+def measure(folder):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    models = {"ours": APredator(), "random weights": APredator(APredatorConfig())}
+    methods = {name: registration_method(model) for name, model in models.items()}
+    methods |= {"misfit search": misfit_search, "GICP": gicp}
+    for group, cases in grouped_cases(folder):
+        for case in cases:
+            names = ["ours"]
+            if not case.kind.startswith("disjoint"):  # The peers cannot refuse.
+                names += ["misfit search", "GICP"]
+            if ablated := group == "relief" and case.kind in ("10%", "20%"):
+                names.append("random weights")
+            for name in names:
+                ratio = (
+                    round(inlier_ratio(models[name], case.pair), 3) if ablated and name in models else None
+                )
+                yield {"group": group, "method": name, **score(methods[name], case), "inlier_ratio": ratio}
+        print(group, case.kind, file=sys.stderr)
+
+
+def print_table(table):
+    for cells in (table.columns, ["---"] * table.shape[1], *table.to_numpy()):
+        print("|", " | ".join(map(str, cells)), "|")
+    print()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        pd.DataFrame(measure(Path(sys.argv[1]))).to_csv(ROWS, index=False)
+    rows = pd.read_csv(ROWS)
+    print_table(summarise(rows, ["group", "kind", "method"]))
+    print_table(summarise(rows.query("group == 'relief' and kind == '20%'"), ["seabed", "method"]))
+    ratios = rows.dropna(subset="inlier_ratio").groupby(["kind", "method"]).inlier_ratio
+    print_table(
+        (100 * ratios.agg(right="mean", over_5_percent=lambda r: (r > 0.05).mean())).round(1).reset_index()
+    )
