@@ -11,7 +11,7 @@ import numpy as np
 from tp3d_apredator.errors import InputError
 
 _HEAD_LINES = 200  # The first sounding must come within these.
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE | re.ASCII)
 _AXIS_NAMES = (
     ("x", "easting", "eastings", "east", "e"),
     ("y", "northing", "northings", "north", "n"),
@@ -29,7 +29,7 @@ def read_text(path: Path) -> np.ndarray:
         head = [line.strip("\n") for line in islice(file, _HEAD_LINES)]
     first, separator = _first_sounding(head, path)
     rows = [_split(line, separator) for line in head]
-    columns = _columns(rows[:first], rows[first], path)
+    columns = _columns(rows[:first], next(filter(_is_sounding, rows[first:])), path)
     decimal_comma = separator != "," and any(
         "," in "".join(row[c] for c in columns if c < len(row))
         for row in rows[first : first + 20]
@@ -71,7 +71,7 @@ def _split(line: str, separator: str | None) -> list[str]:
 
 
 def _is_sounding(fields: list[str]) -> bool:
-    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
+    numbers = _count_numbers(fields)
     return numbers >= 3 and 2 * numbers >= sum(map(bool, fields)) and not fields[0].startswith("#")
 
 
@@ -85,11 +85,22 @@ def _first_sounding(head: list[str], path: Path) -> tuple[int, str | None]:
     }
     separator = max(found, key=lambda separator: len(found[separator]))
     if not found[separator]:
-        raise InputError(
-            f"{path} has no rows of three plain numbers in its first {_HEAD_LINES} lines of UTF-8"
-        )
+        seen = next((f"one line reads {line[:60]!r}" for line in head[::-1] if line.strip()), "it is empty")
+        raise InputError(f"{path} has no rows of three plain numbers, such as 500123.4, as UTF-8; {seen}")
     usual = statistics.mode(width for _, width in found[separator])
-    return next(line for line, width in found[separator] if width == usual), separator
+    first = next(line for line, width in found[separator] if width == usual)
+    # A damaged sounding at the top must not pass for a title.
+    while (
+        first
+        and len(row := _split(head[first - 1], separator)) == usual
+        and _count_numbers(row) >= max(usual - 1, 2)
+    ):
+        first -= 1
+    return first, separator
+
+
+def _count_numbers(fields: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(field)) for field in fields)
 
 
 def _columns(above: list[list[str]], first_row: list[str], path: Path) -> list[int]:

@@ -5,6 +5,7 @@ import torch
 
 from tp3d_apredator.geometry.pyramid import build_pyramid
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y
+from tp3d_apredator.geometry.transforms import yaw_of
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.consensus import Consensus, Window, find_consensus
 from tp3d_apredator.pose.evidence import weigh
@@ -17,6 +18,7 @@ HEADING_STEP = np.radians(30)  # The network is trained to bear a little over ha
 _HEADING_OVERLAP = np.radians(6)
 _INLIER_CELLS = 1.5
 _PROPOSALS = 6  # A heading.
+_DECISIVE_SHARE = 0.12  # Of the matches. Chance agreements seldom gather half as many.
 _REFINED = 16  # In all.
 
 
@@ -32,14 +34,26 @@ def propose(
     height_tolerance = (
         slope * radius + 5 * np.sqrt(np.median(target.planes[:, VARIANCE])) if dof == 4 else np.inf
     )
-    headings = max(int(np.ceil(2 * window.yaw_reach / HEADING_STEP - 1e-9)), 1)
-    reach = window.yaw_reach / headings
+    count = max(int(np.ceil(2 * window.yaw_reach / HEADING_STEP - 1e-9)), 1)
+    reach = window.yaw_reach / count
+    # A full circle has no ends, so one heading can be the given one, which is the likeliest.
+    turns = reach * (2 * np.arange(count) + 1 - count + (window.yaw_reach == np.pi))
+    untried = sorted(turns, key=abs)
     proposals = []
-    for heading in window.yaw + reach * (2 * np.arange(headings) + 1 - headings):
+    while untried:
+        turn = untried.pop(0)
         with torch.inference_mode():
-            matches = match(*model.describe(pyramid.turned(heading)), rng)
-        sector = Window(heading, reach + _HEADING_OVERLAP, window.shift, window.shift_reach + 3 * radius)
-        proposals += find_consensus(matches, sector, radius, height_tolerance, rng, _PROPOSALS)
+            source_description, target_description = model.describe(pyramid.turned(window.yaw + turn))
+            matches = match(source_description, target_description, rng)
+        sector = Window(
+            window.yaw + turn, reach + _HEADING_OVERLAP, window.shift, window.shift_reach + 3 * radius
+        )
+        found = find_consensus(matches, sector, radius, height_tolerance, rng, _PROPOSALS)
+        proposals += found
+        if found and len(found[0].inliers.source) > _DECISIVE_SHARE * len(matches.source):
+            # Only a symmetric seabed could now hold a rival: a quarter or a half turn away.
+            winner = yaw_of(found[0].target_from_source) - window.yaw
+            untried = [t for t in untried if abs((t - winner + np.pi / 4) % (np.pi / 2) - np.pi / 4) <= reach]
     return sorted(proposals, key=lambda proposal: -len(proposal.inliers.source))
 
 

@@ -48,7 +48,9 @@ def test_tables_as_people_save_them(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.xyz", "", "no rows"),
+        ("a.xyz", "", "empty"),
+        ("a.csv", "x,y,z\nabout 1,2,3\n4,5,6\n", "about 1"),
+        ("a.csv", "1,2,(3)\n", r"reads '1,2,\(3\)"),
         ("a.xyz", "1 2\n3 4\n", "no rows"),
         ("a.csv", "lon,lat,depth\n4.1,52.3,10\n", "longitude"),
         ("a.csv", "a,b,c,d\n1,2,3,4\n", "name three"),
