@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import ConvexHull
 
 from tp3d_apredator.geometry.cleaning import drop_strays
+from tp3d_apredator.geometry.scale import sample_rows
 from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.registration import Registration
@@ -19,7 +20,7 @@ _DRAWN_POINTS, _DRAWN_MATCHES = 15_000, 25
 
 
 def draw_registration(source: np.ndarray, target: np.ndarray, result: Registration, path: Path) -> None:
-    source, target = (drop_strays(_some(cloud, _DRAWN_POINTS)) for cloud in (source, target))
+    source, target = (drop_strays(sample_rows(cloud, _DRAWN_POINTS)) for cloud in (source, target))
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     before, after = figure.subplots(1, 2)
     depths = Normalize(*np.quantile(np.concatenate([source[:, 2], target[:, 2]]), [0.01, 0.99]))
@@ -29,7 +30,7 @@ def draw_registration(source: np.ndarray, target: np.ndarray, result: Registrati
         after.axis("off")
         after.text(0.5, 0.5, textwrap.fill(f"Refused: {result.reason}", 40), ha="center", va="center")
     else:
-        lines = _some(np.stack(result.matches, axis=1)[..., :2], _DRAWN_MATCHES)
+        lines = sample_rows(np.stack(result.matches, axis=1)[..., :2], _DRAWN_MATCHES)
         before.add_collection(LineCollection(list(lines), colors="black", linewidths=0.6))
         before.set_title("As given, with the network's matches")
         _draw_clouds(after, move(source, result.transform), target, depths)
@@ -46,7 +47,3 @@ def _draw_clouds(axes: Axes, source: np.ndarray, target: np.ndarray, depths: Nor
         axes.fill(cloud[hull, 0], cloud[hull, 1], fill=False, edgecolor=colour, linewidth=1.2, label=name)
     axes.set(aspect="equal", adjustable="datalim", xlabel="x", ylabel="y")
     axes.legend(loc="upper right")
-
-
-def _some(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[np.random.default_rng(0).choice(len(rows), min(count, len(rows)), replace=False)]

@@ -11,8 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import bulk, drop_spikes, drop_strays
-from tp3d_apredator.geometry.scale import choose_cells
-from tp3d_apredator.geometry.surface import fit_surface
+from tp3d_apredator.geometry.scale import choose_cells, footprint, sample_rows
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
 from tp3d_apredator.geometry.voxels import voxel_means
 from tp3d_apredator.io.points import Cloud, as_points
@@ -27,7 +26,8 @@ from tp3d_apredator.pose.verify import Candidate, judge
 RESULT_VERSION = 1
 CELL = 3.0  # Clouds are rescaled until their cell has this size, the one the networks are trained at.
 MIN_SOUNDINGS = 200
-_MIN_NODES = 60
+
+_BLOCKS = 600  # A cloud is cut down in about this many.
 _MAX_STEEPNESS = 5.0  # No seabed's depths span this many times its width.
 _YAW_SLACK, _SHIFT_SLACK = np.radians(0.5), CELL / 2  # A motion right on a bound is estimated either side.
 
@@ -103,6 +103,8 @@ def register(
             reasons.append(verdict)
         else:
             return view.answer(verdict, middle, len(clouds[0]) / whole_source, dof)
+    if not reasons:
+        return Registration(False, "a cloud is too narrow or too sparse to show a surface")
     (source_centre, _), (target_centre, spans) = map(bulk, clouds)
     if source_centre[2] * target_centre[2] < 0 and abs(source_centre[2] - target_centre[2]) > 2 * spans[2]:
         return Registration(False, f"{reasons[0]}; z is positive in one cloud and negative in the other")
@@ -125,8 +127,6 @@ def _shipped_model() -> APredator:
 
 
 def _attempt(model: APredator, clouds: list[np.ndarray], window: Window, dof: int) -> Candidate | str:
-    if any(fit_surface(cloud, CELL).covered.sum() < _MIN_NODES for cloud in clouds):
-        return "a cloud is too narrow or too sparse to show a surface; are x, y and z in one unit?"
     seabeds = [model_seabed(cloud, CELL) for cloud in clouds]
     proposals = propose(model, clouds, seabeds[1], window, dof)
     return judge(examine(proposals, seabeds, window, dof), seabeds[0], seabeds[1])
@@ -194,7 +194,7 @@ def _within_reach(
     """Cut long lines down to where the bounds let them meet, so that the grid is spent there."""
     if reach == np.inf:
         return clouds
-    cell = 2 * choose_cells(clouds)[0]
+    cell = np.sqrt(max(footprint(sample_rows(cloud, _BLOCKS * 10)) for cloud in clouds) / _BLOCKS)
     (source, in_source), (target, in_target) = (voxel_means(c - middle, cell, columns=True) for c in clouds)
     kept = []
     for own, other, block in ((source, target, in_source), (target, source, in_target)):

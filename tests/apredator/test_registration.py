@@ -51,11 +51,23 @@ def test_bounds_are_obeyed():
 
 def test_long_lines_are_cut_down_to_where_they_can_meet():
     source = survey(size=(3000, 80), count=60_000)
-    target = survey(west=1450, size=(80, 3000), count=60_000) - (0, 1500, 0)
+    target = survey(west=100, size=(80, 3000), count=60_000) - (0, 1500, 0)
     target[:, 2] = hills(*target.T[:2]) - 50
     result = register(np.add(source, (5, -3, 1)), target, max_shift=20, max_yaw=2)
-    np.testing.assert_allclose(result.shift, (-5, 3, -1), atol=0.3)
+    np.testing.assert_allclose(move(np.array([145, 37, 1]), result.transform), (140, 40, 0), atol=0.3)
+    # The middle is 1.4 km from the crossing, and the covariance must own up to that.
+    assert (np.abs(result.shift - (-5, 3, -1)) < 3 * np.sqrt(np.diag(result.covariance))[:3]).all()
     assert result.overlap == pytest.approx(80 / 3000, rel=0.2) and result.cell < 4
+
+
+def test_pings_far_apart():
+    x, y = np.mgrid[:120:9.0, :300:0.3]
+    source, target = (np.dstack([x + west, y, hills(x + west, y)]) for west in (0, 40))
+    np.testing.assert_allclose(register(source + 5, target, max_yaw=5).shift, -5, atol=1)
+
+
+def test_a_cloud_in_two_distant_parts_needs_no_giant_grid():
+    assert not register(np.vstack([SOURCE, np.add(SOURCE, (1e6, 1e6, 0))]), TARGET, max_yaw=5).success
 
 
 def ripples(x, y):

@@ -2,30 +2,56 @@
 
 import numpy as np
 
+from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
 from tp3d_apredator.geometry.voxels import voxel_means
 
 TYPICAL_CELLS = 2300  # In a cloud, as in a Dotson-east submap at 3 m.
 FEWEST_CELLS, MOST_CELLS = 1200, 60_000  # For the smaller and the larger of two unequal clouds.
+MOST_BOX_CELLS = 2_000_000  # In a bounding box, which a diagonal or broken line leaves mostly empty.
 SOUNDINGS_PER_CELL = 2.2  # Fewer leave the planes too noisy.
+_MIN_COVERED, _MIN_NODES = 0.7, 60  # Share of the soundings that must lie on a surface, and its least size.
 _SAMPLE = 200_000
 
 
 def choose_cells(clouds: list[np.ndarray]) -> list[float]:
-    """The cell to try first, then a finer one if the soundings are dense enough to fill it."""
-    areas = [_footprint(cloud) for cloud in clouds]
-    finest = max(
-        np.sqrt(max(areas) / MOST_CELLS),
-        *(np.sqrt(SOUNDINGS_PER_CELL * area / len(cloud)) for area, cloud in zip(areas, clouds, strict=True)),
+    """The cell to try first, then a finer one if the soundings can fill it. None if they make no surface."""
+    samples = [sample_rows(cloud, _SAMPLE) for cloud in clouds]
+    areas = [footprint(sample) for sample in samples]
+    finest = np.sqrt(
+        max(
+            max(area / MOST_CELLS, SOUNDINGS_PER_CELL * area / len(sample), _box(cloud) / MOST_BOX_CELLS)
+            for area, sample, cloud in zip(areas, samples, clouds, strict=True)
+        )
     )
-    first = max(np.sqrt(min(np.sqrt(areas[0] * areas[1]) / TYPICAL_CELLS, min(areas) / FEWEST_CELLS)), finest)
-    second = max(first / 2.5, finest)
-    return [first, second] if second < first / 1.5 else [first]
+    usual = np.sqrt(min(np.sqrt(areas[0] * areas[1]) / TYPICAL_CELLS, min(areas) / FEWEST_CELLS))
+    # Pings far apart need a cell that bridges them, however close the beams are.
+    for first in max(usual, finest) * 1.25 ** np.arange(8):
+        if all(_makes_a_surface(sample, first) for sample in samples):
+            second = max(first / 2.5, finest)
+            dense = second < first / 1.5 and all(_makes_a_surface(sample, second) for sample in samples)
+            return [first, second] if dense else [first]
+    return []
 
 
-def _footprint(points: np.ndarray) -> float:
+def sample_rows(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most this many rows; the same ones every time."""
+    return (
+        rows if len(rows) <= most else rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
+    )
+
+
+def _box(points: np.ndarray) -> float:
+    return float(np.ptp(points[:, 0]) * np.ptp(points[:, 1]))
+
+
+def _makes_a_surface(points: np.ndarray, cell: float) -> bool:
+    surface = fit_surface(points, cell)
+    on_surface = ~np.isnan(planes_at(surface, points[::7])[:, HEIGHT])
+    return bool(on_surface.mean() > _MIN_COVERED and surface.covered.sum() >= _MIN_NODES)
+
+
+def footprint(points: np.ndarray) -> float:
     """The area surveyed, counted in cells that are large enough to bridge the gaps between soundings."""
-    if len(points) > _SAMPLE:
-        points = points[np.random.default_rng(0).integers(len(points), size=_SAMPLE)]
     cells = min(len(points) / 6, TYPICAL_CELLS / 2)
     spreads = np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(points[:, :2].T))))
     area = 12 * spreads[1] * max(spreads[0], spreads[1] / cells)  # Exact for a rectangle.

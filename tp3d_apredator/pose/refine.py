@@ -12,6 +12,7 @@ from tp3d_apredator.pose.seabed import VARIANCE, Seabed
 FREE_AXES = {4: np.array([0, 1, 2, 5]), 6: np.arange(6)}
 MIN_SHARED_NODES = 30
 _ITERATIONS = 25
+_SYSTEMATIC_SAMPLES = 20.0
 _NODES_PER_SAMPLE = 4.0  # Neighbouring nodes share soundings, so this many make one independent sample.
 
 
@@ -27,8 +28,9 @@ def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: 
     covariance = pose_covariance(source, target, motion, dof)
     if covariance is None:
         return Refined(motion, None, np.inf)
-    squared_arm = 2 * np.mean(source.nodes[:, :2] ** 2)
-    variance = covariance[0, 0] + covariance[1, 1] + covariance[-1, -1] * squared_arm
+    x, y = motion[:2, :2] @ source.nodes[:, :2].T
+    from_yaw = covariance[-1, -1] * (x * x + y * y) + 2 * (covariance[1, -1] * x - covariance[0, -1] * y)
+    variance = covariance[0, 0] + covariance[1, 1] + from_yaw.mean()
     return Refined(motion, covariance, float(np.sqrt(variance)))
 
 
@@ -51,7 +53,10 @@ def pose_covariance(
     if np.linalg.eigvalsh(information)[0] <= 1e-9:
         return None
     gain = both @ np.linalg.inv(information)
-    return _NODES_PER_SAMPLE * max(np.mean((roots * misfits) ** 2), 1.0) * gain.T @ gain
+    # Misfit well above the noise comes from tide, refraction or drift, and does not average out.
+    variance = max(np.mean((roots * misfits) ** 2), 1.0)
+    systematic = max(variance - 2, 0.0) * len(misfits) / _SYSTEMATIC_SAMPLES
+    return (_NODES_PER_SAMPLE * variance + systematic) * gain.T @ gain
 
 
 @njit(cache=True)

@@ -18,7 +18,7 @@ HEADING_STEP = np.radians(30)  # The network is trained to bear a little over ha
 _HEADING_OVERLAP = np.radians(6)
 _INLIER_CELLS = 1.5
 _PROPOSALS = 6  # A heading.
-_DECISIVE_SHARE = 0.12  # Of the matches. Chance agreements seldom gather half as many.
+_DECISIVE_SHARE = 0.2  # Of the matches. Disjoint training pairs gather up to 0.15 by chance.
 _REFINED = 16  # In all.
 
 

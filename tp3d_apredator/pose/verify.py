@@ -13,11 +13,11 @@ from tp3d_apredator.pose.matching import Matches
 from tp3d_apredator.pose.refine import Refined
 from tp3d_apredator.pose.seabed import Seabed
 
-MIN_EVIDENCE = 4.0
+MIN_EVIDENCE = 3.0
 EQUAL_EVIDENCE = 3.0  # Among fits of one position that are this close, the most precise is taken.
 RIVAL_SHARE = 0.6  # A different motion with this share of the best one's evidence makes the pair ambiguous.
 RIVAL_CELLS = 3.0  # Motions are different when they put the source this far apart.
-MAX_DOUBT_CELLS = 1.0  # Of the standard deviation of the source's position.
+MAX_DOUBT_CELLS = 1.2  # Of the standard deviation of the source's position.
 # Uncorrected roll draws straight ripples across every swath, and on a plain those of two swaths match.
 # So slopes must also vary along the ripples, by more than 0.3 degrees of roll would explain, and by more
 # still where the depths disagree.

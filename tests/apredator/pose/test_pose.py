@@ -59,6 +59,12 @@ def test_the_covariance_predicts_the_scatter_of_repeated_surveys():
     assert np.sqrt(np.mean(np.square(scores), axis=0)) == pytest.approx([0.9] * 4, abs=0.45)
 
 
+def test_refraction_widens_the_covariance_enough_to_cover_the_bias():
+    pose = refine(*seabeds(hills, lambda x, y: hills(x, y) + (y / 100 - 1) ** 2), np.eye(4), 4)
+    errors = np.abs([*pose.target_from_source[:2, 3], yaw_of(pose.target_from_source)])
+    assert errors.max() > 0.1 and (errors < 3 * np.sqrt(np.diag(pose.covariance))[[0, 1, 3]]).all()
+
+
 def test_noise_on_a_plane_does_not_pass_for_relief():
     assert refine(*seabeds(lambda x, y: 0.1 * x, noise=0.3), np.eye(4), 4).covariance is None
 
