@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kornia_sahomo.alignment.mismatch import Mismatch
 from kornia_sahomo.alignment.photometric import PhotometricFit, align_photometrically
 from kornia_sahomo.alignment.placement import Placement
-from kornia_sahomo.alignment.refinement import Refinement, refine
+from kornia_sahomo.alignment.proposals import Guess, encode
+from kornia_sahomo.alignment.refinement import Refinement, refine, shared_frame
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
-_HOPELESS, CLEAR = 1.5, 5.2  # sharpness
+# Limits on IHERM's sharpness, which runs from 0 (chance) to about 7 (the same picture).
+_HOPELESS, _DOUBTFUL, CLEAR = 1.5, 2.3, 5.2
+# Limits on support, which adds SDBM's second opinion and runs to about 10.
+CREDIBLE, LIKELY = 4.3, 6.0
+_CONFIRMATION_WEIGHT = 3.3  # from a logistic fit to right and wrong candidates of validation pairs
+
 _SAME_PICTURE = 0.96  # share explained
 _SETTLED = 0.6  # px of IHERM's view
+_SECOND_PASS_SIDE, _SECOND_PASS_MARGIN = 128, 32
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A refined placement of a close-up (`template`) in a wide image (`search`), with its evidence."""
+
     template: Pyramid
     search: Pyramid
     refinement: Refinement
     photometric: PhotometricFit | None
+    mismatch: float
+    confirmed: float = 1.0  # the share of SDBM's matches that agree
 
     @property
     def explained(self) -> float:
@@ -42,8 +54,31 @@ class Candidate:
         )
 
     @property
+    def support(self) -> float:
+        """What the networks make of it, which holds across sensors."""
+        return self.refinement.sharpness + _CONFIRMATION_WEIGHT * self.confirmed
+
+    @property
     def evidence(self) -> float:
-        return self.refinement.sharpness - 0.5 * float(np.log(1.001 - self.explained))
+        """For ranking: the support, and how well the intensities agree, locally and overall."""
+        return self.support - float(0.5 * np.log(1.001 - self.explained) + np.log(self.mismatch))
+
+
+def second_pass(network: Network, candidate: Candidate) -> float:
+    """The share of SDBM's matches that stay put when it is shown the pair already aligned.
+
+    IHERM has been moved to wherever it agrees best, so it flatters chance alignments; SDBM has not.
+    """
+    template, search, homography = candidate.template, candidate.search, candidate.placement.homography
+    frame = shared_frame(template, search, homography, _SECOND_PASS_SIDE)
+    if frame is None:
+        return 0.0
+    around = frame.mapped(homography).widened(_SECOND_PASS_MARGIN)
+    guess = Guess(network, encode(network, template, frame), encode(network, search, around))
+    sources, targets, _ = guess.matches
+    shown = search.coverage(*frame.mapped(homography))[tuple(sources.astype(int).T[::-1])] > 0
+    stayed = np.linalg.norm(targets - _SECOND_PASS_MARGIN - sources, axis=1) < guess.threshold
+    return float(stayed[shown].sum() / max(shown.sum(), 1))
 
 
 def iterate_refiner(
@@ -61,16 +96,22 @@ def iterate_refiner(
     return refinement
 
 
-def examine(network: Network, template: Pyramid, search: Pyramid, start: np.ndarray) -> Candidate | None:
-    """Refine at a low resolution, and again at a higher one unless that already settles the matter."""
-    for side, passes in ((96, 4), (160, 2)):
-        refinement = iterate_refiner(network, template, search, start, side, passes)
+def examine(
+    network: Network, mismatch: Mismatch, start: np.ndarray, sides: tuple[int, ...]
+) -> Candidate | None:
+    """Refine at each resolution in turn, until one settles the matter."""
+    template, search, candidate = mismatch.template, mismatch.search, None
+    for side in sides:
+        refinement = iterate_refiner(network, template, search, start, side, 2 if candidate else 4)
         if refinement is None:
             return None
         start = refinement.placement.homography
+        fit = align_photometrically(template, search, start, max(side, 160), 3, 0.3)
         candidate = Candidate(
-            template, search, refinement, align_photometrically(template, search, start, 160, 3, 0.3)
+            template, search, refinement, fit, mismatch(fit.placement.homography if fit else start)
         )
         if candidate.same_picture:
-            break
-    return candidate
+            return candidate
+        if refinement.sharpness < _DOUBTFUL:
+            return None
+    return candidate and replace(candidate, confirmed=second_pass(network, candidate))

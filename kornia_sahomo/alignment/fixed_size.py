@@ -45,4 +45,4 @@ def single_pass(network: Network, template: Pyramid, search: Pyramid) -> list[Ca
     )
     # Keeping every match is ranked with IHERM's sharpest agreement, so the same verdict serves both.
     refinement = Refinement(photometric.placement, _FULL_SHARPNESS * float(kept.mean()), 0.0, matches)
-    return [Candidate(template, search, refinement, photometric)]
+    return [Candidate(template, search, refinement, photometric, mismatch=1.0, confirmed=float(kept.mean()))]

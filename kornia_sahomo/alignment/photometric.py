@@ -16,7 +16,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.alignment.placement import Placement, fit_measurements
 from kornia_sahomo.pyramid import Pyramid
 
-_SMOOTHING = 0.8  # px; keeps noise out of the gradients
+_SMOOTHING = 0.7  # px; keeps noise out of the gradients
 _MARGIN = 3  # px of the finer image's edge that smoothing and gradients spoil
 _BLOCKS_A_SIDE = 12
 _SMALLEST_BLOCK = 8
@@ -100,7 +100,8 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
     crop_from_fine = np.linalg.inv(coarse_from_crop) @ coarse_from_fine
     fine_from_crop, size = np.linalg.inv(crop_from_fine), geometry.size_of(fixed)
     step = 1 / geometry.magnification(crop_from_fine, fine.size)
-    moving = fine.view(fine_from_crop, size, step=step)
+    # A slightly finer octave and cubic weights keep the moving image as sharp as the fixed one.
+    moving = fine.view(fine_from_crop, size, step=step / 1.25, interpolation=cv2.INTER_CUBIC)
     valid = fine.coverage(fine_from_crop, size, min(_MARGIN * step, min(fine.size) / 4))
     valid[:2] = valid[-2:] = valid[:, :2] = valid[:, -2:] = 0
     fixed, moving = (cv2.GaussianBlur(image, (5, 5), _SMOOTHING) for image in (fixed, moving))

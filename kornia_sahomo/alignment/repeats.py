@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from heapq import heappop, heappush, nsmallest
+
 import cv2
 import numpy as np
 
 from kornia_sahomo import geometry
+from kornia_sahomo.alignment.mismatch import EXACT, OUTCLASSED, Mismatch
 from kornia_sahomo.alignment.views import frame_around
 from kornia_sahomo.pyramid import Pyramid
 
 _FOOTPRINT = 64  # px that the matched region is shrunk to
 _PATCH = 40  # px of its middle that are looked for
 _LEAST_LIKENESS = 0.7
-_MOST_REPEATS = 3
+_MOST_REPEATS = 4
+_MOST_VISITS = 150
 
 
 def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.ndarray) -> list[np.ndarray]:
@@ -47,3 +51,53 @@ def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.nd
 
 def _detail(view: np.ndarray) -> np.ndarray:
     return view - cv2.GaussianBlur(view, (0, 0), 3.0)
+
+
+def walk_lattice(
+    mismatch: Mismatch, start: np.ndarray, repeats: list[np.ndarray]
+) -> list[tuple[float, np.ndarray]]:
+    """Places that repeated steps from `start` to `repeats` reach, with their mismatch, the best first.
+
+    On a plane, such a step is one homography in the template's frame wherever it is taken, whatever
+    the perspective. The walk goes on from the best place so far, and ends once an exact one stands alone.
+    """
+    size, bounds = mismatch.template.size, mismatch.search.size
+    probes = geometry.corners(size)[[0, 2]] / 2 + geometry.corners(size).mean(axis=0) / 2
+    least_inside = 0.6 * min(geometry.share_inside(start, size, bounds), 0.7)
+    tolerance = 0.02 * mismatch.template.side * geometry.magnification(start, size)
+    seen = [geometry.transform(start, probes)]
+    places: list[tuple[float, np.ndarray]] = []
+    frontier: list[tuple[float, int]] = []
+
+    def is_new(homography: np.ndarray) -> bool:
+        return (
+            geometry.is_proper(homography, size)
+            and np.abs(np.array(seen) - geometry.transform(homography, probes)).max(axis=(1, 2)).min()
+            > tolerance
+            and geometry.share_inside(homography, size, bounds) > least_inside
+        )
+
+    def visit(guess: np.ndarray) -> None:
+        if not is_new(guess):
+            return
+        options = [option for option in (mismatch.nudge(guess), guess) if is_new(option)]
+        places.append(min(((mismatch(option), option) for option in options), key=lambda place: place[0]))
+        seen.append(geometry.transform(places[-1][1], probes))
+        heappush(frontier, (places[-1][0], len(places) - 1))
+
+    for repeat in repeats:
+        visit(repeat)
+    steps = [np.linalg.inv(start) @ places[index][1] for _, index in sorted(frontier)[:_MOST_REPEATS]]
+    steps += [np.linalg.inv(step) for step in steps]
+    if not steps:
+        return []
+    own = mismatch(start)
+    heappush(frontier, (own, -1))
+    while frontier and len(places) < _MOST_VISITS:
+        best, second = nsmallest(2, [own, *(value for value, _ in places)])
+        if best < EXACT and second > OUTCLASSED * best:
+            break
+        _, index = heappop(frontier)
+        for step in steps:
+            visit((start if index < 0 else places[index][1]) @ step)
+    return sorted(places, key=lambda place: place[0])

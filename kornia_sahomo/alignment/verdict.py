@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.candidates import Candidate
+from kornia_sahomo.alignment.candidates import CREDIBLE, Candidate
+from kornia_sahomo.alignment.mismatch import EXACT
 from kornia_sahomo.alignment.placement import Placement
 
-_LEAST_SHARPNESS = 3.0  # chance alignments stay below it
 _LEAST_LEAD = 0.5  # of the best candidate's evidence over the next one's
-_MOST_ERROR = 0.007  # of the wide image's side: 5 px at 768 px
+_MOST_ERROR = 0.009  # of the wide image's side: 7 px at 768 px
 _ALWAYS_ALLOWED = 2.5  # px
 
 
+def _lead_needed(best: Candidate, rival: Candidate) -> float:
+    """Where there is one look-alike there may be more, and the true place among those not found."""
+    if rival.support < CREDIBLE:
+        return _LEAST_LEAD
+    return _LEAST_LEAD * (2 if best.mismatch < EXACT else 4)
+
+
 def doubt_about_match(candidates: list[Candidate]) -> str:
-    if not candidates or candidates[0].refinement.sharpness < _LEAST_SHARPNESS:
+    if not candidates or candidates[0].support < CREDIBLE:
         return "no part of the search image matches the template well enough"
-    if len(candidates) > 1 and candidates[0].evidence - candidates[1].evidence < _LEAST_LEAD:
+    best, *rivals = candidates
+    if any(best.evidence - rival.evidence < _lead_needed(best, rival) for rival in rivals):
         return "the template fits more than one place about equally well"
     return ""
 

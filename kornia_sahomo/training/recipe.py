@@ -21,7 +21,7 @@ class Recipe:
     """The defaults trained the shipped weights."""
 
     config: SAHomoConfig = field(default_factory=SAHomoConfig)
-    steps: int = 20000
+    steps: int = 18000
     batch_size: int = 16
     learning_rate: float = 4e-3
     muon: bool = True
@@ -38,5 +38,5 @@ class Recipe:
         return cls(SAHomoConfig.paper(), 120_000, 8, 2e-4, False, (PairShape(),), simulated_starts=0)
 
     def rate_factor(self, step: int) -> float:
-        """A short warm-up, a plateau, and a linear fall over the last 40 %."""
-        return max(0.0, min((step + 1) / 100, 1.0, (self.steps - step) / (0.4 * self.steps)))
+        """A short warm-up, a plateau, and a linear fall over the last 55 %."""
+        return max(0.0, min((step + 1) / 100, 1.0, (self.steps - step) / (0.55 * self.steps)))
