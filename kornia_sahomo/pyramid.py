@@ -9,7 +9,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.geometry import Size
 
 # Bilinear sampling aliases little until it skips this many pixels.
-_LONGEST_STEP = 1.42
+LONGEST_STEP = 1.42
 
 
 class Pyramid:
@@ -26,7 +26,7 @@ class Pyramid:
 
     def octave(self, step: float) -> tuple[np.ndarray, np.ndarray]:
         """The octave to sample at every `step` original pixels, and `octave_from_image`."""
-        wanted = max(0, int(np.ceil(np.log2(step / _LONGEST_STEP))))
+        wanted = max(0, int(np.ceil(np.log2(step / LONGEST_STEP))))
         while len(self._octaves) <= wanted and min(self._octaves[-1].shape[:2]) >= 4:
             last = self._octaves[-1]
             even = last[: last.shape[0] // 2 * 2, : last.shape[1] // 2 * 2]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kornia_sahomo import geometry
 from kornia_sahomo.alignment.mismatch import Mismatch
 from kornia_sahomo.alignment.photometric import PhotometricFit, align_photometrically
 from kornia_sahomo.alignment.placement import Placement
@@ -52,6 +53,11 @@ class Candidate:
             if self.photometric and self.same_picture
             else self.refinement.placement
         )
+
+    @property
+    def footprint(self) -> float:
+        """The close-up's side, in pixels of the wide image."""
+        return self.template.side * geometry.magnification(self.placement.homography, self.template.size)
 
     @property
     def support(self) -> float:

@@ -30,7 +30,7 @@ _MOST_ENLARGEMENT = 2.7
 
 _STRONG, _WEAK = 2.5, 0.3  # proposals' strengths: examined at once; never examined
 _SAME_PLACE = 0.06  # of the footprint's side
-_MOST_WALKS = 5
+_MOST_WALKS = 3
 _WORTH_A_WALK = 3.3  # support
 
 
@@ -47,8 +47,8 @@ SWEEPS = (
     Sweep(_MAIN),
     Sweep(_FINE, refiner_sides=(160,)),
     Sweep(_MAIN, _TURNS, examined=4),
-    Sweep(_MAIN[1:], swapped=True, examined=2),
-    Sweep(_MAIN[1:], _TURNS, swapped=True, examined=2),
+    Sweep(_MAIN, swapped=True, examined=2),
+    Sweep(_MAIN, _TURNS, swapped=True, examined=2),
     Sweep(_DEEP, examined=2, most_enlargement=1.1),
 )
 
@@ -73,10 +73,10 @@ class Exploration:
 
     def _lone_leader(self) -> Candidate | None:
         """The best candidate, if it is likely and no other is credible."""
-        alone = all(rival.support < CREDIBLE for rival in self.candidates[1:])
-        return (
-            self.candidates[0] if self.candidates and self.candidates[0].support > LIKELY and alone else None
-        )
+        if not self.candidates:
+            return None
+        best, *rivals = self.candidates
+        return best if best.support > LIKELY and all(rival.support < CREDIBLE for rival in rivals) else None
 
     def _is_decided(self) -> bool:
         if self.candidates and self.candidates[0].mismatch < EXACT:
@@ -90,10 +90,7 @@ class Exploration:
         if (leader := self._lone_leader()) is None:
             return True
         # The zoom is known, but this may yet be a symmetric scene seen the wrong way up.
-        footprint = leader.template.side * geometry.magnification(
-            leader.placement.homography, leader.template.size
-        )
-        zoom_error = abs(np.log(footprint / wide.side * wide_side / close_side))
+        zoom_error = abs(np.log(leader.footprint / wide.side * wide_side / close_side))
         return len(sweep.turns) > 1 and leader.search is wide and zoom_error < 0.35
 
     def _sweep(self, sweep: Sweep) -> None:
@@ -123,7 +120,7 @@ class Exploration:
 
     def _examine_repeats(self) -> None:
         """Set the leader against its look-alikes, and a new leader against its own."""
-        while self.candidates and len(self._walked_from) < _MOST_WALKS:
+        for _ in range(_MOST_WALKS if self.candidates else 0):
             best, *rivals = self.candidates
             if any(_are_twins(best, walked) for walked in self._walked_from) or best.support < _WORTH_A_WALK:
                 return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import Candidate
 from kornia_sahomo.alignment.photometric import align_photometrically
 from kornia_sahomo.alignment.placement import Placement
@@ -15,7 +14,7 @@ from kornia_sahomo.models.network import Network
 # for independent, which IHERM's overlapping cells are not, nor blocks that leave structure unexplained.
 _REFINER_OPTIMISM = 14.0
 _EXPLAINED, _PHOTOMETRIC_OPTIMISM = (0.85, 0.95, 0.99), (2.2, 1.4, 0.7)
-_LEVELS = (320, 0.25), (800, 0.06)  # sides, and steps small enough to stop at, in px
+_LEVELS = (320, 0.25), (800, 0.03)  # sides, and steps small enough to stop at, in px
 
 
 def _photometric(candidate: Candidate) -> Placement | None:
@@ -23,7 +22,7 @@ def _photometric(candidate: Candidate) -> Placement | None:
     template, search, fit = candidate.template, candidate.search, candidate.photometric
     if fit is None:
         return None
-    footprint = template.side * min(1.0, geometry.magnification(fit.placement.homography, template.size))
+    footprint = min(template.side, candidate.footprint)
     for side, settled in _LEVELS if footprint > 450 else _LEVELS[1:]:
         fit = align_photometrically(template, search, fit.placement.homography, side, 4, settled) or fit
     return fit.placement.widened(float(np.interp(fit.explained, _EXPLAINED, _PHOTOMETRIC_OPTIMISM)))

@@ -21,6 +21,8 @@ _MARGIN = 3  # px of the finer image's edge that smoothing and gradients spoil
 _BLOCKS_A_SIDE = 12
 _SMALLEST_BLOCK = 8
 _NOISE_FLOOR = 5e-4  # about what 8-bit rounding leaves after smoothing
+# Five points, because three understate fine detail and each step would overshoot.
+_SLOPE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
 _LONGEST_SHIFT = 4.0  # px; the linear model says nothing beyond it
 
 
@@ -40,10 +42,7 @@ class _Blocks(NamedTuple):
 def _block_products(fixed: np.ndarray, moving: np.ndarray, valid: np.ndarray, block: int) -> np.ndarray:
     """For each block, the Gram matrix of: 1, m, m^2, the Laplacian of m, its two gradients, and f."""
     rows, columns = fixed.shape[0] // block, fixed.shape[1] // block
-    derivatives = [
-        cv2.Laplacian(moving, -1),
-        *(cv2.Sobel(moving, -1, dx, 1 - dx, ksize=1, scale=0.5) for dx in (1, 0)),
-    ]
+    derivatives = [cv2.Laplacian(moving, -1), *(cv2.filter2D(moving, -1, k) for k in (_SLOPE, _SLOPE.T))]
     planes = np.empty((columns, 7, block, block), np.float32)
     products = np.empty((rows, columns, 7, 7))
     for row in range(rows):  # a row of blocks at a time stays in the cache
@@ -100,8 +99,8 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
     crop_from_fine = np.linalg.inv(coarse_from_crop) @ coarse_from_fine
     fine_from_crop, size = np.linalg.inv(crop_from_fine), geometry.size_of(fixed)
     step = 1 / geometry.magnification(crop_from_fine, fine.size)
-    # A slightly finer octave and cubic weights keep the moving image as sharp as the fixed one.
-    moving = fine.view(fine_from_crop, size, step=step / 1.25, interpolation=cv2.INTER_CUBIC)
+    # A slightly finer octave keeps the moving image as sharp as the fixed one.
+    moving = fine.view(fine_from_crop, size, step=step / 1.25)
     valid = fine.coverage(fine_from_crop, size, min(_MARGIN * step, min(fine.size) / 4))
     valid[:2] = valid[-2:] = valid[:, :2] = valid[:, -2:] = 0
     fixed, moving = (cv2.GaussianBlur(image, (5, 5), _SMOOTHING) for image in (fixed, moving))

@@ -6,7 +6,10 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from kornia_sahomo.errors import InputError
+from kornia_sahomo.io.images import read_rgb
 
 _SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _VALIDATION_ONE_IN = 8
@@ -17,6 +20,12 @@ class Source(NamedTuple):
 
     path: Path
     other: Path | None = None
+
+    def read(self) -> tuple[np.ndarray, np.ndarray | None]:
+        visible, other = read_rgb(self.path), read_rgb(self.other) if self.other else None
+        if other is not None and other.shape != visible.shape:
+            raise InputError(f"{self.path} and {self.other} differ in size, so they are not pixel-aligned")
+        return visible, other
 
     @property
     def place(self) -> str:

@@ -13,7 +13,6 @@ from kornia_sahomo import geometry
 from kornia_sahomo.data.pairs import PairShape, draw_homography
 from kornia_sahomo.data.sources import Source
 from kornia_sahomo.errors import InputError
-from kornia_sahomo.io.images import read_rgb
 
 GROUPS = {"small": (1.0, 1.5), "medium": (1.5, 4.0), "large": (4.0, 8.0)}  # of scale discrepancy
 _LEAST_TEXTURE = 2.0  # mean gradient, in grey levels a pixel, of the template shrunk to 96 px
@@ -73,9 +72,9 @@ def make_pairs(sources: list[Source], shape: PairShape, count: int, seed: int = 
         for index in rng.permutation(len(sources)):
             if made == count:
                 return
-            path, other = sources[index]
-            visible = read_rgb(path)
-            if pair := make_pair(rng, visible, read_rgb(other) if other else visible, shape, path.name):
+            visible, other = sources[index].read()
+            name = sources[index].path.name
+            if pair := make_pair(rng, visible, visible if other is None else other, shape, name):
                 made += 1
                 yield pair
         if made == made_before:

@@ -28,7 +28,7 @@ def _decode(path: Path, flags: int) -> np.ndarray:
     except cv2.error as error:
         raise InputError(f"{path} is empty, damaged or larger than {MOST_PIXELS:,} pixels") from error
     if image is None:
-        raise InputError(f"{path} is damaged or is not an image")
+        raise InputError(f"{path} is damaged, or is not an image of one to four bands")
     return image
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -15,8 +14,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
 from kornia_sahomo.data.sources import Source
-from kornia_sahomo.io.images import read_rgb
-from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.pyramid import LONGEST_STEP, Pyramid
 from kornia_sahomo.training.recipe import Recipe
 
 _LONGEST_SOURCE = 1536  # px; bounds the memory of a folder of camera originals
@@ -29,9 +27,12 @@ class Batch(NamedTuple):
     initial: Tensor | None  # where IHERM starts; None for SDBM's own estimate
 
 
-def _load(path: Path) -> Pyramid:
-    image = read_rgb(path)
-    return Pyramid(Pyramid(image).octave(max(image.shape) / _LONGEST_SOURCE * 1.42)[0])
+def _load(source: Source) -> tuple[Pyramid, Pyramid | None]:
+    def shrunk(image: np.ndarray) -> Pyramid:
+        return Pyramid(Pyramid(image).octave(max(image.shape) / _LONGEST_SOURCE * LONGEST_STEP)[0])
+
+    visible, other = source.read()
+    return shrunk(visible), None if other is None else shrunk(other)
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
@@ -39,9 +40,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, sources: list[Source], recipe: Recipe) -> None:
         self.recipe = recipe
-        self.images = [
-            (_load(source.path), _load(source.other) if source.other else None) for source in sources
-        ]
+        self.images = [_load(source) for source in sources]
         # By side and not by file, or hundreds of small tiles would crowd out the photos.
         sides = np.array([image.side for image, _ in self.images])
         paired = np.array([other is not None for _, other in self.images])

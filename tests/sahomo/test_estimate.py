@@ -8,6 +8,8 @@ import torch
 from kornia_sahomo import SAHomo, SAHomoConfig, estimate_homography, geometry
 from tests.sahomo.scenes import close_up, error_of, photo, small_paper_config
 
+MOSAIC = ("astronaut", "coffee", "camera"), ("motorcycle", "immunohistochemistry", "rocket")
+
 
 @pytest.mark.parametrize(
     ("name", "zoom", "degrees"),
@@ -98,3 +100,18 @@ def test_the_same_input_gives_the_same_answer_and_leaves_the_global_generator_al
     first, second = (estimate_homography(pair.template, pair.search, model=SAHomo()) for _ in range(2))
     np.testing.assert_array_equal(first.homography, second.homography)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_one_window_of_a_facade_is_told_from_the_rest_by_its_brightness():
+    window = np.pad(np.ones((30, 22)), ((9, 9), (12, 14)))
+    levels = np.random.default_rng(0).normal(140, 12, (12, 12))
+    facade = cv2.GaussianBlur(200 - np.kron(levels, window), (0, 0), 1).astype(np.uint8)
+    pair = close_up(np.dstack([facade] * 3), zoom=3.5, middle=(0.7, 0.35))
+    assert error_of(estimate_homography(pair.template, pair.search).homography, pair) < 0.3
+
+
+def test_a_small_crop_of_a_large_image():
+    rows = [np.hstack([photo(name)[:400, :400] for name in names]) for names in MOSAIC]
+    wide = cv2.resize(np.vstack(rows), None, fx=1.3, fy=1.3)
+    result = estimate_homography(wide[100:164, 250:314], wide)
+    assert geometry.corner_distance(result.homography, geometry.translation(250, 100), (64, 64)) < 0.1

@@ -51,3 +51,11 @@ def test_sources_pair_up_and_split_by_place(tmp_path):
 def test_an_empty_folder_is_bad_input(tmp_path):
     with pytest.raises(InputError, match="no images"):
         find_sources(tmp_path)
+
+
+def test_a_pair_of_two_sizes_is_bad_input(tmp_path):
+    for folder, side in (("a", 32), ("b", 40)):
+        (tmp_path / folder).mkdir()
+        cv2.imwrite(str(tmp_path / folder / "site.png"), np.zeros((side, side), np.uint8))
+    with pytest.raises(InputError, match="differ in size"):
+        find_sources(tmp_path)[0].read()
