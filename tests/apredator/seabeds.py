@@ -22,3 +22,17 @@ def survey(height=hills, west=0.0, count=6000, noise=0.1, size=(90, 200), seed=0
 
 def worst_miss(points, estimate, truth):
     return np.linalg.norm(move(points, estimate) - move(points, truth), axis=1).max()
+
+
+def dunes(x, y, seed):
+    """Sand waves that meander, so that each is much like the next."""
+    rng = np.random.default_rng(seed)
+    angle, length, phases, bends = (
+        rng.uniform(0, 3),
+        rng.uniform(3, 7),
+        rng.uniform(0, 6, 3),
+        rng.uniform(20, 60, 3),
+    )
+    u, v = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    meander = np.sin(v / bends[0] + phases[0]) + 0.7 * np.sin(u / bends[1] + v / bends[2] + phases[1])
+    return 1.5 * np.sin(u / length + meander) * (1 + 0.3 * np.sin(v / bends[2] + phases[2]))

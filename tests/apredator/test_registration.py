@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tests.apredator.seabeds import hills, survey, worst_miss
+from tests.apredator.seabeds import dunes, hills, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
 from tp3d_apredator.evaluation.cases import find_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
@@ -68,6 +70,12 @@ def test_pings_far_apart():
 
 def test_a_cloud_in_two_distant_parts_needs_no_giant_grid():
     assert not register(np.vstack([SOURCE, np.add(SOURCE, (1e6, 1e6, 0))]), TARGET, max_yaw=5).success
+
+
+@pytest.mark.parametrize("seed", [4, 29, 35])
+def test_a_fit_does_not_slip_to_the_next_dune(seed):
+    source, target = (survey(partial(dunes, seed=seed), west, 8000, 0.02, (90, 300)) for west in (0, 60))
+    np.testing.assert_allclose(register(source, target, max_shift=70, max_yaw=12).shift, 0, atol=0.3)
 
 
 def ripples(x, y):

@@ -10,6 +10,8 @@ from scipy.ndimage import gaussian_filter
 
 from tp3d_apredator.errors import InputError
 
+NPZ_ERRORS = (KeyError, ValueError, IndexError, TypeError, EOFError, BadZipFile)
+
 
 @dataclass(frozen=True)
 class Terrain:
@@ -29,8 +31,10 @@ def load_terrains(folder: Path) -> list[Terrain]:
             with np.load(path) as stored:
                 heights = np.ascontiguousarray(stored["z"][::-1, :].T, np.float32)
                 terrains.append(Terrain(path.stem, heights, float(stored["cell"])))
-        except (KeyError, ValueError, IndexError, TypeError, EOFError, BadZipFile) as error:
-            raise InputError(f"{path} must hold a 2-D grid 'z' and a number 'cell'") from error
+            if heights.ndim != 2 or min(heights.shape) < 2 or not terrains[-1].cell > 0:
+                raise ValueError("not a grid")
+        except NPZ_ERRORS as error:
+            raise InputError(f"{path} must hold a 2-D grid 'z' and a positive 'cell'") from error
     if not terrains:
         raise InputError(f"{folder} holds no .npz terrain")
     return terrains

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
 from tp3d_apredator.data import pairs
 from tp3d_apredator.data.pairs import SUBMAP_PINGS, Pair, Protocol
 from tp3d_apredator.data.simulator import Sonar
-from tp3d_apredator.data.terrain import Terrain, load_terrains, procedural_terrain
+from tp3d_apredator.data.terrain import NPZ_ERRORS, Terrain, load_terrains, procedural_terrain
 from tp3d_apredator.errors import InputError
 
+MIN_SWATH_PINGS = 20
 FLAT_SLOPE = 0.015  # Terrain with a median slope below this has no relief.
 UNSEEN_SEEDS = range(1000, 1020)  # Of procedural terrain; training takes its seeds from zero.
 
@@ -80,8 +80,10 @@ def swath_cases(path: Path, kind: str, count: int) -> Iterator[Case]:
         with np.load(path) as stored:
             swath = stored["xyz"].astype(np.float64)
         flat = swath[~np.isnan(swath[..., 2]).all(axis=1), :, :2]
-    except (KeyError, ValueError, IndexError, TypeError, EOFError, BadZipFile) as error:
+    except NPZ_ERRORS as error:
         raise InputError(f"{path} must hold 'xyz' as (pings, beams, 3)") from error
+    if len(flat) < MIN_SWATH_PINGS:
+        raise InputError(f"{path} has under {MIN_SWATH_PINGS} pings")
     width = np.median(np.linalg.norm(np.nanmax(flat, axis=1) - np.nanmin(flat, axis=1), axis=1))
     spacing = np.nanmedian(np.linalg.norm(flat[10:] - flat[:-10], axis=2)) / 10
     scale = Sonar.swath_width / width

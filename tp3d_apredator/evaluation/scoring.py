@@ -1,5 +1,6 @@
 """A row for each pair, and the table made from such rows."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +34,7 @@ def score(method: Method, case: Case) -> dict[str, Any]:
     outcome = "refused" if estimate is None else "recalled" if is_recalled(rre, rte) else "wrong"
     return {
         "version": ROW_VERSION,
-        "seabed": case.seabed,
+        "seabed": re.sub(r"^[=+@\s-]", r"'\g<0>", case.seabed),  # A spreadsheet must not run a file's name.
         "kind": case.kind,
         "index": case.index,
         "outcome": outcome,

@@ -14,7 +14,7 @@ _SAMPLE = 200_000
 
 
 def choose_cells(clouds: list[np.ndarray]) -> list[float]:
-    """The cell to try first, then a finer one if the soundings can fill it. None if they make no surface."""
+    """The cell to try first, then a finer one if the soundings fill it. Empty if they make no surface."""
     samples = [sample_rows(cloud, _SAMPLE) for cloud in clouds]
     areas = [footprint(sample) for sample in samples]
     finest = np.sqrt(

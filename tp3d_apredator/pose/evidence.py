@@ -28,6 +28,10 @@ class Agreement(NamedTuple):
     misfit: float  # Root mean square depth difference.
     unexplained: float  # The part of it that is not noise.
 
+    @property
+    def within_noise(self) -> bool:
+        return self.unexplained < self.misfit / 2
+
 
 def weigh(source: Seabed, target: Seabed, target_from_source: np.ndarray) -> Agreement:
     moved = move(source.nodes, target_from_source)

@@ -26,6 +26,7 @@ from tp3d_apredator.training.recipe import Recipe, split_terrains
 from tp3d_apredator.training.samples import Sample, Samples, radii_for
 
 CHECKPOINT_FILE, CHECKPOINT_VERSION = "checkpoint.pt", 1
+PROGRESS_STEPS = 200
 MATCHABILITY_START = 0.3  # Until this share of matches is right, matchability has nothing to learn.
 
 
@@ -81,6 +82,9 @@ class Keeper(lightning.Callback):
     ) -> None:
         if time.monotonic() - self.saved_at > pl_module.recipe.save_seconds:
             self.save(pl_module)
+        elif pl_module.steps_done % PROGRESS_STEPS == 0:
+            steps = f"step {pl_module.steps_done} of {pl_module.recipe.steps}"
+            self.console.print(f"{steps}; training: matched {pl_module.recent_matched:.3f}")
 
     def save(self, trainee: Trainee) -> None:
         with torch.no_grad():

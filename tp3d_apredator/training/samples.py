@@ -22,6 +22,7 @@ from tp3d_apredator.data.terrain import Terrain
 from tp3d_apredator.geometry.cleaning import drop_spikes
 from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
+from tp3d_apredator.pose.views import CELL
 from tp3d_apredator.training.losses import ANCHORS, Radii, Truth
 
 HEADING_TOLERANCE = 18.0  # Degrees; a little over half the step of the heading search.
@@ -55,7 +56,7 @@ class Samples(torch.utils.data.Dataset):
                 return sample
 
     def _label(self, pair: Pair, rng: np.random.Generator) -> Sample:
-        clouds = [drop_spikes(cloud, 3.0) for cloud in (pair.source, pair.target)]
+        clouds = [drop_spikes(cloud, CELL) for cloud in (pair.source, pair.target)]
         pyramid = build_pyramid(clouds[0], clouds[1], self.config)
         source, target = np.split(pyramid.points, [pyramid.levels[0].source_count])
         # Two surveys of one seabed are the same where they share a position, whatever their depth noise.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
+from tp3d_apredator import InputError
 from tp3d_apredator.data import pairs
 from tp3d_apredator.data.simulator import Sonar, fly
 from tp3d_apredator.data.terrain import Terrain, load_terrains, procedural_terrain
@@ -71,6 +72,15 @@ def test_crossing_lines_cross():
     submaps = pairs.crossing_submaps(pairs.choose_site(procedural_terrain(0), rng), PERFECT, rng)
     first, second = (submap[-1, 200, :2] - submap[0, 200, :2] for submap in submaps)
     assert abs(first @ second) / np.linalg.norm(first) / np.linalg.norm(second) <= 0.51
+
+
+@pytest.mark.parametrize(
+    "stored", [{"z": [[1, 2]] * 2}, {"z": [1, 2], "cell": 1}, {"z": [[1, 2]] * 2, "cell": 0}]
+)
+def test_bad_terrain_is_named(tmp_path, stored):
+    np.savez(tmp_path / "a.npz", **stored)
+    with pytest.raises(InputError, match=r"a\.npz"):
+        load_terrains(tmp_path)
 
 
 def test_row_zero_of_a_terrain_file_is_north(tmp_path):

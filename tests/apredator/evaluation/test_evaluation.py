@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +28,11 @@ def test_a_refusal_is_a_miss_and_errors_cover_only_recalled_pairs():
         2,
         "9.00",
     )
+
+
+def test_a_file_name_cannot_become_a_formula():
+    (case,) = find_cases(None, ["20%"], 1)
+    assert score(lambda *_, **__: None, replace(case, seabed="=1+1"))["seabed"] == "'=1+1"
 
 
 def test_a_real_swath_is_rescaled_and_its_pairs_repeat(tmp_path):

@@ -58,13 +58,39 @@ def print_table(table):
     print()
 
 
+def side_by_side(rows, by):
+    """A line for each cell: every method's recall, and our errors and time beside the misfit search's."""
+    table = summarise(rows, [*by, "method"]).set_index([*by, "method"])
+    ours, peer, local = (table.xs(name, level="method") for name in ("ours", "misfit search", "GICP"))
+    columns = {
+        "pairs": ours.pairs,
+        "ours": ours["recall %"],
+        "misfit search": peer["recall %"],
+        "GICP": local["recall %"],
+    }
+    for name in ("wrong", "RRE deg", "RTE m", "seconds"):
+        columns[name] = ours[name].astype(str) + " / " + peer[name].astype(str)
+    return pd.DataFrame(columns).reset_index()
+
+
+def print_tables(rows):
+    disjoint = rows.kind.str.startswith("disjoint")
+    relief, flat = rows.group == "relief", rows.group == "flat"
+    print_table(side_by_side(rows[relief & ~disjoint], ["kind"]))
+    print_table(side_by_side(rows[~relief & ~flat & ~disjoint], ["seabed", "kind"]))
+    hopeless = summarise(rows[disjoint | flat], ["group", "kind", "method"])
+    print_table(hopeless[["group", "kind", "method", "pairs", "refused", "wrong"]])
+    ablated = rows.dropna(subset="inlier_ratio")
+    ratios = ablated.groupby(["kind", "method"], sort=False).inlier_ratio
+    table = summarise(ablated, ["kind", "method"])[["kind", "method", "recall %"]]
+    table.insert(2, "right matches %", (100 * ratios.mean()).round(1).to_numpy())
+    table.insert(
+        3, "pairs with over 5 % right", (100 * ratios.agg(lambda r: (r > 0.05).mean())).round(1).to_numpy()
+    )
+    print_table(table)
+
+
 if __name__ == "__main__":
     if sys.argv[1:]:
         pd.DataFrame(measure(Path(sys.argv[1]))).to_csv(ROWS, index=False)
-    rows = pd.read_csv(ROWS)
-    print_table(summarise(rows, ["group", "kind", "method"]))
-    print_table(summarise(rows.query("group == 'relief' and kind == '20%'"), ["seabed", "method"]))
-    ratios = rows.dropna(subset="inlier_ratio").groupby(["kind", "method"]).inlier_ratio
-    print_table(
-        (100 * ratios.agg(right="mean", over_5_percent=lambda r: (r > 0.05).mean())).round(1).reset_index()
-    )
+    print_tables(pd.read_csv(ROWS))

@@ -1,0 +1,14 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize(("name", "words"), [("layer", "right on 100%"), ("register", "overlap 19%")])
+def test_example(name, words, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(EXAMPLES / f"apredator_{name}.py"), run_name="__main__")
+    assert words in capsys.readouterr().out

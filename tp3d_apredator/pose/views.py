@@ -1,0 +1,63 @@
+"""A pair as the search sees it: cut down, centred, perhaps levelled, rescaled, thinned and cleaned."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
+
+from tp3d_apredator.geometry.cleaning import drop_spikes
+from tp3d_apredator.geometry.scale import choose_cells, footprint, sample_rows
+from tp3d_apredator.geometry.transforms import rigid
+from tp3d_apredator.geometry.voxels import voxel_means
+
+CELL = 3.0  # Clouds are rescaled until their cell has this size, the one the networks are trained at.
+_BLOCKS = 600  # A cloud is cut down in about this many.
+
+
+@dataclass(frozen=True)
+class View:
+    clouds: list[np.ndarray]
+    world_from_source: np.ndarray
+    world_from_target: np.ndarray
+    unit: float  # The caller's length of one unit here.
+
+
+def views(clouds: list[np.ndarray], middle: np.ndarray, dof: int) -> Iterator[View]:
+    """The pair as given, then finer; with six degrees of freedom, then again with each cloud levelled."""
+    for levelled in (False, True) if dof == 6 else (False,):
+        frames = [rigid(shift=middle), rigid(shift=mean_point(clouds[1]))]
+        if levelled:
+            for frame, cloud in zip(frames, clouds, strict=True):
+                frame[:3, :3] = _tilt(cloud)
+        local = [(cloud - frame[:3, 3]) @ frame[:3, :3] for cloud, frame in zip(clouds, frames, strict=True)]
+        for cell in choose_cells(local):
+            unit = float(cell / CELL)
+            thinned = [voxel_means(cloud / unit, CELL / 4)[0] for cloud in local]
+            yield View([drop_spikes(cloud, CELL) for cloud in thinned], frames[0], frames[1], unit)
+
+
+def _tilt(points: np.ndarray) -> np.ndarray:
+    """The least rotation that takes the z axis to the normal of the best plane."""
+    normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
+    return Rotation.align_vectors(normal * np.copysign(1, normal[2]), [0, 0, 1])[0].as_matrix()
+
+
+def within_reach(clouds: list[np.ndarray], middle: np.ndarray, reach: float, turn: float) -> list[np.ndarray]:
+    """Cut long lines down to where the bounds let them meet, so that the grid is spent there."""
+    if reach == np.inf:
+        return clouds
+    cell = np.sqrt(max(footprint(sample_rows(cloud, _BLOCKS * 10)) for cloud in clouds) / _BLOCKS)
+    (source, in_source), (target, in_target) = (voxel_means(c - middle, cell, columns=True) for c in clouds)
+    kept = []
+    for own, other, block in ((source, target, in_source), (target, source, in_target)):
+        # Turning moves a point in proportion to its distance from the middle.
+        travel = reach + 2 * np.sin(turn / 2) * (np.hypot(own[:, 0], own[:, 1]) + reach) + 3 * cell
+        kept.append((cKDTree(other[:, :2]).query(own[:, :2])[0] <= travel)[block])
+    return [cloud[near] if near.mean() < 0.5 else cloud for cloud, near in zip(clouds, kept, strict=True)]
+
+
+def mean_point(points: np.ndarray) -> np.ndarray:
+    """Several times quicker than ``mean(axis=0)`` on three columns."""
+    return np.einsum("ij->j", points) / len(points)
