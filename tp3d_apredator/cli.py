@@ -72,7 +72,7 @@ def train(
         Path | None, typer.Argument(help="Folder of .npz terrain. Procedural terrain is added.")
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for the weights; a run there is resumed.")] = Path(
-        "apredator-run"
+        "runs/apredator"
     ),
     steps: Annotated[int | None, typer.Option(min=1, help="Pairs in the whole run.")] = None,
     minutes: Annotated[

@@ -11,10 +11,9 @@ import pandas as pd
 import torch
 
 from tests.benchmarks.apredator.peers import gicp, misfit_search
-from tp3d_apredator import APredator, APredatorConfig
 from tp3d_apredator.data.terrain import load_terrains
 from tp3d_apredator.evaluation.cases import KINDS, has_relief, swath_cases, terrain_cases
-from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score, summarise
+from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
 
 ROWS = Path(__file__).with_name("recall.csv")
 PAIRS = {"10%": 300, "20%": 300, "disjoint": 300}  # The other kinds have 100.
@@ -33,22 +32,14 @@ def grouped_cases(folder):
 
 def measure(folder):
     torch.set_num_threads(1)
-    torch.manual_seed(0)
-    models = {"ours": APredator(), "random weights": APredator(APredatorConfig())}
-    methods = {name: registration_method(model) for name, model in models.items()}
-    methods |= {"misfit search": misfit_search, "GICP": gicp}
+    methods = {"ours": registration_method(), "misfit search": misfit_search, "GICP": gicp}
     for group, cases in grouped_cases(folder):
         for case in cases:
             names = ["ours"]
             if not case.kind.startswith("disjoint"):  # The peers cannot refuse.
                 names += ["misfit search", "GICP"]
-            if ablated := group == "relief" and case.kind in ("10%", "20%"):
-                names.append("random weights")
             for name in names:
-                ratio = (
-                    round(inlier_ratio(models[name], case.pair), 3) if ablated and name in models else None
-                )
-                yield {"group": group, "method": name, **score(methods[name], case), "inlier_ratio": ratio}
+                yield {"group": group, "method": name, **score(methods[name], case)}
         print(group, case.kind, file=sys.stderr)
 
 
@@ -80,14 +71,6 @@ def print_tables(rows):
     print_table(side_by_side(rows[~relief & ~flat & ~disjoint], ["seabed", "kind"]))
     hopeless = summarise(rows[disjoint | flat], ["group", "kind", "method"])
     print_table(hopeless[["group", "kind", "method", "pairs", "refused", "wrong"]])
-    ablated = rows.dropna(subset="inlier_ratio")
-    ratios = ablated.groupby(["kind", "method"], sort=False).inlier_ratio
-    table = summarise(ablated, ["kind", "method"])[["kind", "method", "recall %"]]
-    table.insert(2, "right matches %", (100 * ratios.mean()).round(1).to_numpy())
-    table.insert(
-        3, "pairs with over 5 % right", (100 * ratios.agg(lambda r: (r > 0.05).mean())).round(1).to_numpy()
-    )
-    print_table(table)
 
 
 if __name__ == "__main__":
