@@ -15,12 +15,13 @@ from kornia_sahomo.pyramid import Pyramid
 _FOOTPRINT = 64  # px that the matched region is shrunk to
 _PATCH = 40  # px of its middle that are looked for
 _LEAST_LIKENESS = 0.7
-_MOST_REPEATS = 4
+_FITTEST = 3
+_MOST_STEPS = 6
 _MOST_VISITS = 150
 
 
 def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.ndarray) -> list[np.ndarray]:
-    """The homography shifted onto each repeat, those that suit the template best first.
+    """The homography shifted onto the nearest repeats, and onto those that suit the template best.
 
     The search image is compared with itself, so this works across sensors too.
     """
@@ -44,9 +45,18 @@ def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.nd
         detail, _detail(template.view(template_from_patch, (side, side))), cv2.TM_CCOEFF_NORMED
     )
     rows, columns = np.nonzero(peaks)
-    best = np.argsort(-np.abs(fit[rows, columns]), kind="stable")[:_MOST_REPEATS]
-    shifts = np.column_stack([columns - left, rows - top])[best] @ frame.image_from_view[:2, :2].T
+    offsets = np.column_stack([columns - left, rows - top])
+    fittest = np.argsort(-np.abs(fit[rows, columns]), kind="stable")[:_FITTEST]
+    shifts = offsets[list(dict.fromkeys([*_basis(offsets), *fittest]))] @ frame.image_from_view[:2, :2].T
     return [geometry.translation(*shift) @ search_from_template for shift in shifts]
+
+
+def _basis(offsets: np.ndarray) -> list[int]:
+    """The shortest offset, and the shortest that points another way. Together they reach every repeat."""
+    steps = offsets @ [1, 1j]
+    nearest = np.argsort(np.abs(steps), kind="stable")
+    across = np.abs(np.sin(np.angle(steps[nearest] / steps[nearest[0]]))) > 0.4
+    return [nearest[0], *nearest[across][:1]]
 
 
 def _detail(view: np.ndarray) -> np.ndarray:
@@ -87,7 +97,7 @@ def walk_lattice(
 
     for repeat in repeats:
         visit(repeat)
-    steps = [np.linalg.inv(start) @ places[index][1] for _, index in sorted(frontier)[:_MOST_REPEATS]]
+    steps = [np.linalg.inv(start) @ place for _, place in places[:_MOST_STEPS]]
     steps += [np.linalg.inv(step) for step in steps]
     if not steps:
         return []

@@ -7,23 +7,26 @@ from kornia_sahomo.alignment.candidates import CREDIBLE, Candidate
 from kornia_sahomo.alignment.mismatch import EXACT
 from kornia_sahomo.alignment.placement import Placement
 
-_LEAST_LEAD = 0.5  # of the best candidate's evidence over the next one's
+_LEAST_CONFIRMED = 0.3  # a fine grid can please IHERM anywhere, but not SDBM as well
+_LEAST_LEAD, _LEAST_LEAD_OVER_LOOK_ALIKE = 0.5, 2.0  # in evidence
+_LEAST_MISMATCH_RATIO = 3.0
 _MOST_ERROR = 0.009  # of the wide image's side: 7 px at 768 px
 _ALWAYS_ALLOWED = 2.5  # px
 
 
-def _lead_needed(best: Candidate, rival: Candidate) -> float:
-    """Where there is one look-alike there may be more, and the true place among those not found."""
+def _is_clearly_ahead(best: Candidate, rival: Candidate) -> bool:
     if rival.support < CREDIBLE:
-        return _LEAST_LEAD
-    return _LEAST_LEAD * (2 if best.mismatch < EXACT else 4)
+        return best.evidence - rival.evidence > _LEAST_LEAD
+    if best.mismatch < EXACT:
+        return rival.mismatch > _LEAST_MISMATCH_RATIO * best.mismatch
+    # Where there is one look-alike there may be more, and the true place among those not found.
+    return best.evidence - rival.evidence > _LEAST_LEAD_OVER_LOOK_ALIKE
 
 
 def doubt_about_match(candidates: list[Candidate]) -> str:
-    if not candidates or candidates[0].support < CREDIBLE:
+    if not candidates or candidates[0].support < CREDIBLE or candidates[0].confirmed < _LEAST_CONFIRMED:
         return "no part of the search image matches the template well enough"
-    best, *rivals = candidates
-    if any(best.evidence - rival.evidence < _lead_needed(best, rival) for rival in rivals):
+    if not all(_is_clearly_ahead(candidates[0], rival) for rival in candidates[1:]):
         return "the template fits more than one place about equally well"
     return ""
 

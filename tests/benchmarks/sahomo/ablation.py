@@ -16,6 +16,8 @@ from kornia_sahomo.io.images import to_grey
 from kornia_sahomo.pyramid import Pyramid
 from tests.benchmarks.sahomo.peers import as_method
 
+PYRAMID = SWEEPS[0].levels[:4]
+
 
 def partial_pipeline(model, levels, refiner_sides, template, search):
     images = Pyramid(to_grey(template)), Pyramid(to_grey(search))
@@ -39,19 +41,24 @@ def randomised(part):
     return model
 
 
+def up_to(model, levels, refiner_sides=()):
+    return as_method(partial(partial_pipeline, model, levels, refiner_sides))
+
+
 @cache
-def ablations():
-    model, pyramid = SAHomo(), SWEEPS[0].levels[:4]
+def stages():
+    model = SAHomo()
     return {
-        "SDBM at one size": as_method(partial(partial_pipeline, model, ((128, 288),), ())),
-        "SDBM on the pyramid": as_method(partial(partial_pipeline, model, pyramid, ())),
-        "SDBM and IHERM": as_method(partial(partial_pipeline, model, pyramid, (96, 160))),
-        "SDBM on the pyramid, random weights": as_method(
-            partial(partial_pipeline, randomised("sdbm"), pyramid, ())
-        ),
-        "SDBM and IHERM with random weights": as_method(
-            partial(partial_pipeline, randomised("iherm"), pyramid, (96, 160))
-        ),
+        "SDBM at one size": up_to(model, ((128, 288),)),
+        "SDBM on the pyramid": up_to(model, PYRAMID),
+        "SDBM and IHERM": up_to(model, PYRAMID, (96, 160)),
+    }
+
+
+@cache
+def random_weights():
+    return {
+        "SDBM on the pyramid, random weights": up_to(randomised("sdbm"), PYRAMID),
         "ours, random SDBM": partial(estimate_homography, model=randomised("sdbm")),
         "ours, random IHERM": partial(estimate_homography, model=randomised("iherm")),
     }

@@ -13,7 +13,7 @@ import torch
 
 from kornia_sahomo import estimate_homography
 from kornia_sahomo.evaluation.scoring import score_pair
-from tests.benchmarks.sahomo.ablation import ablations
+from tests.benchmarks.sahomo.ablation import random_weights, stages
 from tests.benchmarks.sahomo.cells import cells, overlap_error
 from tests.benchmarks.sahomo.peers import PEERS, as_method
 
@@ -25,7 +25,9 @@ def methods_for(name, group, index, options):
     if index < options.asift_pairs:
         methods["ASIFT"] = as_method(PEERS["ASIFT"])
     if name in ("photos", "RGB-NIR") and group == "medium":
-        methods |= ablations()
+        methods |= stages()
+    if (name, group) == ("photos", "medium"):
+        methods |= random_weights()
     return methods
 
 
