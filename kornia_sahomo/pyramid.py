@@ -40,12 +40,11 @@ class Pyramid:
         size: Size,
         *,
         step: float | None = None,
-        interpolation: int = cv2.INTER_LINEAR,
         border: int = cv2.BORDER_REPLICATE,
     ) -> np.ndarray:
         """Resample into a view of `size`, whose pixels lie `step` image pixels apart."""
         octave, octave_from_image = self.octave(step or geometry.magnification(image_from_view, size))
-        flags = interpolation | cv2.WARP_INVERSE_MAP
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpPerspective(
             octave, octave_from_image @ image_from_view, size, flags=flags, borderMode=border
         )
