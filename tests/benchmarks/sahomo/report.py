@@ -41,7 +41,7 @@ def accuracy(rows):
         for label, value in (("median px", np.median), ("MACE", lambda e: e.clip(upper=1000).mean())):
             line[f"{label}, ours / SIFT+ECC"] = " / ".join(f"{value(errors[m]):.3g}" for m in COMPARED[:2])
         lines.append(line)
-    return pd.DataFrame(lines).replace({"inf": "miss", r"1e\+03": "1000"}, regex=True)
+    return pd.DataFrame(lines).replace({r"inf|\d\.\d+e\+\d+": "miss", r"1e\+03": "1000"}, regex=True)
 
 
 def asift(rows):
