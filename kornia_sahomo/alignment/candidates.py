@@ -16,7 +16,7 @@ from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
 # Limits on IHERM's sharpness, which runs from 0 (chance) to about 7 (the same picture).
-_HOPELESS, _DOUBTFUL, CLEAR = 1.5, 2.3, 5.2
+_HOPELESS, _DOUBTFUL, _CLEAR = 1.5, 2.3, 5.2
 # Limits on support, which adds SDBM's second opinion and runs to about 10.
 CREDIBLE, LIKELY = 4.3, 6.0
 _CONFIRMATION_WEIGHT = 3.3  # from a logistic fit to right and wrong candidates of validation pairs
@@ -44,7 +44,7 @@ class Candidate:
     @property
     def same_picture(self) -> bool:
         """Whether the two images agree nearly down to their noise."""
-        return self.explained > _SAME_PICTURE and self.refinement.sharpness > CLEAR
+        return self.explained > _SAME_PICTURE and self.refinement.sharpness > _CLEAR
 
     @property
     def placement(self) -> Placement:

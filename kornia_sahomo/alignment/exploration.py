@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.candidates import CLEAR, CREDIBLE, LIKELY, Candidate, examine
+from kornia_sahomo.alignment.candidates import CREDIBLE, LIKELY, Candidate, examine
 from kornia_sahomo.alignment.mismatch import EXACT, OUTCLASSED, Mismatch
 from kornia_sahomo.alignment.proposals import Encoder, Guess, strongest_first
 from kornia_sahomo.alignment.repeats import find_repeats, walk_lattice
@@ -82,16 +82,16 @@ class Exploration:
         if self.candidates and self.candidates[0].mismatch < EXACT:
             return True
         leader = self._lone_leader()
-        return leader is not None and leader.refinement.sharpness > CLEAR
+        return leader is not None and leader.same_picture and leader.mismatch < OUTCLASSED * EXACT
 
     def _is_worth_trying(self, sweep: Sweep, wide: Pyramid, close_side: int, wide_side: int) -> bool:
         if wide_side > max(sweep.most_enlargement * wide.side, _MAIN[0][1]):
             return False
         if (leader := self._lone_leader()) is None:
             return True
-        # The zoom is known, but this may yet be a symmetric scene seen the wrong way up.
+        # This may yet be a look-alike, nearer or farther off, or a symmetric scene the wrong way up.
         zoom_error = abs(np.log(leader.footprint / wide.side * wide_side / close_side))
-        return len(sweep.turns) > 1 and leader.search is wide and zoom_error < 0.35
+        return leader.search is wide and zoom_error < (0.35 if len(sweep.turns) > 1 else 1.0)
 
     def _sweep(self, sweep: Sweep) -> None:
         close, wide = self.encoders[::-1] if sweep.swapped else self.encoders
@@ -115,8 +115,7 @@ class Exploration:
                 self._examine_repeats()
             if self._is_decided():
                 return
-        if self._lone_leader() is None:
-            examine_best(guesses, _WEAK, sweep.examined)
+        examine_best(guesses, _WEAK, 1 if self._lone_leader() else sweep.examined)
 
     def _examine_repeats(self) -> None:
         """Set the leader against its look-alikes, and a new leader against its own."""

@@ -14,7 +14,7 @@ from kornia_sahomo.pyramid import Pyramid
 
 _FOOTPRINT = 64  # px that the matched region is shrunk to
 _PATCH = 40  # px of its middle that are looked for
-_LEAST_LIKENESS = 0.7
+_LEAST_LIKENESS = 0.5  # low, because perspective makes neighbouring repeats differ
 _FITTEST = 3
 _MOST_STEPS = 6
 _MOST_VISITS = 150

@@ -103,8 +103,8 @@ def test_the_same_input_gives_the_same_answer_and_leaves_the_global_generator_al
 
 
 def test_one_window_of_a_facade_is_told_from_the_rest_by_its_brightness():
-    window = np.pad(np.ones((30, 22)), ((9, 9), (12, 14)))
-    levels = np.random.default_rng(0).normal(140, 12, (12, 12))
+    window = np.pad(np.tri(45, 33, 15), ((13, 14), (18, 21)))
+    levels = np.random.default_rng(0).normal(140, 12, (8, 8))
     facade = cv2.GaussianBlur(200 - np.kron(levels, window), (0, 0), 1).astype(np.uint8)
     pair = close_up(np.dstack([facade] * 3), zoom=3.5, middle=(0.7, 0.35))
     assert error_of(estimate_homography(pair.template, pair.search).homography, pair) < 0.3
@@ -115,3 +115,13 @@ def test_a_small_crop_of_a_large_image():
     wide = cv2.resize(np.vstack(rows), None, fx=1.3, fy=1.3)
     result = estimate_homography(wide[100:164, 250:314], wide)
     assert geometry.corner_distance(result.homography, geometry.translation(250, 100), (64, 64)) < 0.1
+
+
+def test_a_nearer_look_alike_does_not_end_the_search():
+    face = photo("astronaut")[20:276, 100:356]
+    ripple = 1 + 0.3 * np.sin(np.arange(400) / 30)[:, None, None]
+    wide = cv2.resize(photo("coffee"), (768, 768))
+    wide[:400, :400] = (cv2.resize(face, (400, 400)) * ripple).clip(0, 255)
+    wide[500:692, 500:692] = cv2.resize(face, (192, 192), interpolation=cv2.INTER_AREA)
+    truth = geometry.translation(500, 500) @ geometry.scaling(0.75)
+    assert geometry.corner_distance(estimate_homography(face, wide).homography, truth, (256, 256)) < 0.3

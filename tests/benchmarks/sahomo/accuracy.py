@@ -28,7 +28,7 @@ def methods_for(name, group, index, options):
         methods |= stages()
     if (name, group) == ("photos", "medium"):
         methods |= random_weights()
-    return methods
+    return {label: method for label, method in methods.items() if label.startswith(options.only)}
 
 
 def run_cell(task):
@@ -54,15 +54,18 @@ def main():
     parser.add_argument("images", type=Path)
     parser.add_argument("--pairs", type=int, default=100)
     parser.add_argument("--asift-pairs", type=int, default=0, help="in each cell; ASIFT takes seconds a pair")
+    parser.add_argument("--only", default="", help="rerun methods with this prefix; keep the other rows")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--rows", type=Path, default=ROWS)
     options = parser.parse_args()
     tasks = [(position, options) for position, _ in enumerate(cells(options.images, options.pairs))]
     with get_context("spawn").Pool(options.processes) as pool:
         results = pool.map(run_cell, tasks[::-1], chunksize=1)[::-1]  # the slow cells first
-    pd.DataFrame([row for rows in results for row in rows]).to_csv(
-        options.rows, index=False, float_format="%.4g"
-    )
+    table = pd.DataFrame([row for rows in results for row in rows])
+    if options.only:
+        saved = pd.read_csv(options.rows)
+        table = pd.concat([table, saved[~saved.method.str.startswith(options.only)]])
+    table.to_csv(options.rows, index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":

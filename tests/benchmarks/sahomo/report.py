@@ -79,7 +79,7 @@ def photographed(rows):
 
 def ablation(rows):
     own = rows[rows["set"].isin(["photos", "RGB-NIR"]) & (rows.group == "medium")]
-    own = own[own.method.str.contains("ours|SDBM")]
+    own = own[own.method.str.contains("ours|SDBM")].sort_values(["set", "method"], kind="stable")
     return summarise(own, ["set", "method"])[
         ["set", "method", "within 3 px", "within 10 px", "median px"]
     ].replace("inf", "miss")
