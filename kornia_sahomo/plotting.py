@@ -16,10 +16,12 @@ from kornia_sahomo.result import HomographyResult
 _PANEL = 640  # px
 
 
+def _eight_bit(image: np.ndarray) -> np.ndarray:
+    return image if image.dtype == np.uint8 else (255 * to_grey(image).clip(0, 1)).astype(np.uint8)
+
+
 def _thumbnail(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """8-bit RGB that fits a panel, and `thumbnail_from_image`."""
-    if image.dtype != np.uint8:
-        image = (255 * to_grey(image).clip(0, 1)).astype(np.uint8)
     size = geometry.size_of(image)
     width, height = (max(1, round(side * min(1.0, _PANEL / max(size)))) for side in size)
     small = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
@@ -28,13 +30,13 @@ def _thumbnail(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def plot_alignment(template: np.ndarray, search: np.ndarray, result: HomographyResult, path: Path) -> None:
     """The template, its outline in the search image, and the two interleaved as a chequerboard."""
+    template, search = _eight_bit(template), _eight_bit(search)
     (close, close_from_template), (wide, wide_from_search) = _thumbnail(template), _thumbnail(search)
     panels = {"template": close, "search image": wide}
     if result.homography is not None:
         search_from_close = result.homography @ np.linalg.inv(close_from_template)
-        shown = search if search.dtype == np.uint8 else (255 * to_grey(search).clip(0, 1)).astype(np.uint8)
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-        warped = cv2.warpPerspective(shown, search_from_close, geometry.size_of(close), flags=flags)
+        warped = cv2.warpPerspective(search, search_from_close, geometry.size_of(close), flags=flags)
         squares = (np.indices(close.shape[:2]) * 6 // max(close.shape)).sum(axis=0) % 2 == 0
         panels["both, in alternate squares"] = np.where(squares[..., None], close, np.atleast_3d(warped))
     figure = Figure(figsize=(4 * len(panels), 4.2), layout="constrained")

@@ -7,7 +7,6 @@ import numpy as np
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import Candidate
 from kornia_sahomo.alignment.photometric import align_photometrically
-from kornia_sahomo.alignment.proposals import Matches
 from kornia_sahomo.alignment.refinement import Refinement, shared_frame
 from kornia_sahomo.alignment.views import Frame, as_numpy, render
 from kornia_sahomo.models.network import Network
@@ -40,9 +39,8 @@ def single_pass(network: Network, template: Pyramid, search: Pyramid) -> list[Ca
         np.linalg.inv(wide.image_from_view) @ photometric.placement.homography, sources
     )
     kept = np.linalg.norm(expected - positions, axis=1) < heatmaps.stride
-    matches = Matches(
-        sources[kept], geometry.transform(wide.image_from_view, positions[kept]), confidence[kept]
-    )
     # Keeping every match is ranked with IHERM's sharpest agreement, so the same verdict serves both.
-    refinement = Refinement(photometric.placement, _FULL_SHARPNESS * float(kept.mean()), 0.0, matches)
+    refinement = Refinement(
+        photometric.placement, _FULL_SHARPNESS * float(kept.mean()), 0.0, sources[kept], confidence[kept]
+    )
     return [Candidate(template, search, refinement, photometric, mismatch=1.0, confirmed=float(kept.mean()))]

@@ -61,7 +61,7 @@ def align(network: Network, template: np.ndarray, search: np.ndarray) -> Homogra
     if doubt := doubt_about_precision(best, placement):
         return HomographyResult(False, doubt)
 
-    points, confidence = best.refinement.matches.template, best.refinement.matches.confidence
+    points, confidence = best.refinement.points, best.refinement.confidence
     if best.template is not images[0]:
         points, placement = geometry.transform(placement.homography, points), placement.inverse()
     homography = placement.homography

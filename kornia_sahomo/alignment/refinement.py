@@ -8,7 +8,6 @@ import numpy as np
 
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.placement import Placement, fit_measurements
-from kornia_sahomo.alignment.proposals import Matches
 from kornia_sahomo.alignment.views import Frame, as_numpy, frame_around, render
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
@@ -21,7 +20,8 @@ class Refinement(NamedTuple):
     placement: Placement
     sharpness: float  # mean log-likelihood ratio of the cells' flows against chance
     motion: float  # the typical step taken, in pixels of the view
-    matches: Matches
+    points: np.ndarray  # (N, 2) template pixels whose matches agree with the placement
+    confidence: np.ndarray  # (N,)
 
 
 def shared_frame(
@@ -64,10 +64,6 @@ def refine(
     misfit = np.einsum("ni,nij,nj->n", residual, information, residual)
     density = np.sqrt(np.linalg.det(information).clip(0)) / (2 * np.pi) * (1 + misfit / 4) ** -3
     sharpness = np.log(1 - trust + trust * density * (2 * field.reach) ** 2 + 1e-2).mean()
-    matches = Matches(
-        geometry.transform(frame.image_from_view, points[agrees]),
-        geometry.transform(search_from_moved, (points + flow)[agrees]),
-        trust[agrees],
-    )
+    agreeing = geometry.transform(frame.image_from_view, points[agrees])
     motion = np.linalg.norm(flow - residual, axis=1).mean()
-    return Refinement(placement, float(sharpness), float(motion), matches)
+    return Refinement(placement, float(sharpness), float(motion), agreeing, trust[agrees])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kornia_sahomo.evaluation.metrics import share_with_interval
+from kornia_sahomo.evaluation.metrics import mace, share_with_interval
 from kornia_sahomo.evaluation.scoring import summarise
 
 HERE = Path(__file__).parent
@@ -38,7 +38,7 @@ def accuracy(rows):
         errors = {method: cell[cell.method == method].error for method in COMPARED}
         line = {"set": name, "zoom": group, "within": f"{TOLERANCE[name]} px"}
         line |= {method: share(errors[method] <= TOLERANCE[name]) for method in COMPARED}
-        for label, value in (("median px", np.median), ("MACE", lambda e: e.clip(upper=1000).mean())):
+        for label, value in (("median px", np.median), ("MACE", mace)):
             line[f"{label}, ours / SIFT+ECC"] = " / ".join(f"{value(errors[m]):.3g}" for m in COMPARED[:2])
         lines.append(line)
     return pd.DataFrame(lines).replace({r"inf|\d\.\d+e\+\d+": "miss", r"1e\+03": "1000"}, regex=True)
