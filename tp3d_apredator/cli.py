@@ -49,6 +49,9 @@ def register(
     from tp3d_apredator import registration
 
     result = registration.register(*clouds, max_shift, max_yaw, dof, model=_model(weights))
+    for path, count in zip((source, target), result.dropped, strict=True):
+        if count:
+            print(f"{path}: dropped {count:,} rows with NaN or a no-data marker", file=sys.stderr)
     if out:
         write_outputs(out, *clouds, result)
     _report(result, as_json)

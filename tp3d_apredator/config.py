@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from tp3d_apredator.errors import InputError
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class APredatorConfig:
     attention_heads: int = 4
     attention_neighbours: int = 10
     descriptor_width: int = 32
+    # How many pairs of descriptor channels turn once, twice and so on with the cloud. The rest stay still.
+    harmonics: tuple[int, ...] = (5, 4, 3)
 
     @classmethod
     def paper(cls) -> Self:
@@ -48,6 +50,7 @@ class APredatorConfig:
             decoder_widths=(129, 64),
             linear_head=True,
             attention_width=256,
+            harmonics=(),
         )
 
     @property
@@ -59,11 +62,14 @@ class APredatorConfig:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """The inverse of :meth:`to_dict`. Missing keys, unknown keys and other versions are errors."""
+        """The inverse of :meth:`to_dict`. Missing keys, unknown keys and later versions are errors."""
+        if stored.get("version") == 1:
+            stored = {**stored, "version": 2, "harmonics": ()}
         if stored.get("version") != CONFIG_VERSION:
             raise InputError(f"the config has version {stored.get('version')}; expected {CONFIG_VERSION}")
         settings = {key: value for key, value in stored.items() if key != "version"}
         if odd := settings.keys() ^ {field.name for field in fields(cls)}:
             raise InputError(f"the config has missing or unknown keys: {', '.join(sorted(odd))}")
-        settings["decoder_widths"] = tuple(settings["decoder_widths"])
+        for key in ("decoder_widths", "harmonics"):
+            settings[key] = tuple(settings[key])
         return cls(**settings)

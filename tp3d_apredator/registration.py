@@ -1,13 +1,14 @@
 """``register``: two clouds of soundings in, a trustworthy rigid motion or a reason out."""
 
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import bulk, drop_strays
+from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.transforms import move, yaw_of
 from tp3d_apredator.io.points import Cloud, as_points
 from tp3d_apredator.models.apredator import APredator
@@ -15,18 +16,19 @@ from tp3d_apredator.pose.consensus import Window
 from tp3d_apredator.pose.matching import Matches
 from tp3d_apredator.pose.refine import FREE_AXES
 from tp3d_apredator.pose.search import search
-from tp3d_apredator.pose.verify import AMBIGUOUS, Candidate
+from tp3d_apredator.pose.verify import AMBIGUOUS, Candidate, Refusal
 from tp3d_apredator.pose.views import CELL, View, mean_point, views, within_reach
 
 RESULT_VERSION = 1
 MIN_SOUNDINGS = 200
-_MAX_STEEPNESS = 5.0  # No seabed's depths span this many times its width.
+_MAX_STEEPNESS = 5.0  # No survey is this many times as deep as it is wide.
+_MAX_DEGREES = 2.0  # A narrower cloud near the origin may be in longitude and latitude.
 _YAW_SLACK, _SHIFT_SLACK = np.radians(0.5), CELL / 2  # A motion right on a bound is estimated either side.
 
 
 @dataclass(frozen=True)
 class Registration:
-    """The answer of :func:`register`. When it is a refusal, only ``reason`` says anything."""
+    """The answer of :func:`register`. A refusal has only ``reason``, ``free_direction`` and ``dropped``."""
 
     success: bool
     reason: str = ""
@@ -40,6 +42,8 @@ class Registration:
     cell: float | None = None  # That grid's spacing.
     evidence: float | None = None  # Log likelihood ratio of one seabed against two.
     matches: Matches | None = field(default=None, repr=False)  # The network's, that agree with the answer.
+    free_direction: np.ndarray | None = None  # A unit (x, y) along which nothing fixes the position.
+    dropped: tuple[int, int] = (0, 0)  # Rows of the source and the target with NaN or a no-data marker.
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the matches, ready for JSON."""
@@ -59,7 +63,7 @@ def register(
     """Find the rigid motion that lays ``source`` on ``target``.
 
     Args:
-        source: A point file or an (N, 3) array of x, y, z, all in one unit. Rows with NaN are skipped.
+        source: A point file or an (N, 3) array of x, y, z, all in one unit. Rows with NaN are dropped.
         target: Likewise, with z pointing the same way.
         max_shift: How far the middle of the source may move horizontally. None searches everywhere.
         max_yaw: How far it may turn, in degrees. None searches every heading.
@@ -74,43 +78,92 @@ def register(
     for name, bound in (("max_shift", max_shift), ("max_yaw", max_yaw)):
         if bound is not None and not bound >= 0:
             raise InputError(f"{name} must be zero or more, not {bound}")
-    clouds = [_soundings(source, "source"), _soundings(target, "target")]
-    for name, cloud in zip(("source", "target"), clouds, strict=True):
-        if len(cloud) < MIN_SOUNDINGS or not np.ptp(cloud[:, 0]) + np.ptp(cloud[:, 1]):
-            return Registration(
-                False, f"the {name} needs at least {MIN_SOUNDINGS} soundings spread over an area"
+    (source, lost_source), (target, lost_target) = _soundings(source, "source"), _soundings(target, "target")
+    solve = partial(_solve, max_shift=max_shift, max_yaw=max_yaw, dof=dof, model=model or _shipped_model())
+    result = solve(source, target)
+    if _may_be_upside_down(source, target, result):
+        # On regular sand waves a crest fits a trough, so even an answer must beat the other reading.
+        flipped = solve(source * (1, 1, -1), target)
+        if (flipped.evidence or 0) > (result.evidence or 0):
+            result = Registration(False, "one cloud holds depths and the other heights: negate z in one")
+        elif not result.success:
+            result = replace(
+                result, reason=f"{result.reason}; z is positive in one cloud and negative in the other"
             )
+    return replace(result, dropped=(lost_source, lost_target))
+
+
+def _soundings(cloud: Cloud, name: str) -> tuple[np.ndarray, int]:
+    """The usable soundings, and how many rows were not."""
+    rows = as_points(cloud, name)
+    points = drop_strays(rows)
+    centre, spans = bulk(points)
+    width = spans[:2].max()
+    could_be_degrees = width < _MAX_DEGREES and np.abs(centre[:2]).max() <= 360
+    if 0 < _MAX_STEEPNESS * width < max(spans[2], could_be_degrees * abs(centre[2])):
+        raise InputError(
+            f"the {name} is far deeper than wide; if x and y are longitude and latitude in degrees, "
+            "project them to metres"
+        )
+    return points, len(rows) - len(points)
+
+
+def _may_be_upside_down(source: np.ndarray, target: np.ndarray, result: Registration) -> bool:
+    """Whether z has opposite signs in the two, and the seabed's own slope does not explain it."""
+    (first, first_spans), (second, second_spans) = bulk(source), bulk(target)
+    gap = abs(first[2] - second[2])
+    if first[2] * second[2] >= 0 or gap < (first_spans[2] + second_spans[2]) / 2:
+        return False
+    return result.shift is None or abs(result.shift[2]) > gap / 2
+
+
+def _solve(
+    source: np.ndarray,
+    target: np.ndarray,
+    max_shift: float | None,
+    max_yaw: float | None,
+    dof: int,
+    model: APredator,
+) -> Registration:
+    for name, cloud in (("source", source), ("target", target)):
+        if len(cloud) < MIN_SOUNDINGS:
+            return Registration(
+                False, f"the {name} has {len(cloud)} soundings, and needs at least {MIN_SOUNDINGS}"
+            )
+        if not covers_an_area(cloud):
+            return Registration(False, f"the {name}'s soundings lie on a line, and must cover an area")
     reach = np.inf if max_shift is None else float(max_shift)
     turn = np.pi if max_yaw is None else min(np.radians(max_yaw) + _YAW_SLACK, np.pi)
-    middle, whole_source = mean_point(clouds[0]), len(clouds[0])
-    clouds = within_reach(clouds, middle, reach, turn)
+    middle = mean_point(source)
+    clouds = within_reach([source, target], middle, reach, turn)
     if min(map(len, clouds)) < MIN_SOUNDINGS:
         return Registration(False, "the clouds are too far apart to overlap within max_shift")
 
-    reasons = []
+    refusals = []
     for view in views(clouds, middle, dof):
-        verdict = search(model or _shipped_model(), view.clouds, _window(view, middle, reach, turn), dof)
-        if not isinstance(verdict, str):
-            return _answer(verdict, view, middle, len(clouds[0]) / whole_source, dof)
-        if verdict == AMBIGUOUS:  # Another view might only overlook the rival.
-            return Registration(False, verdict)
-        reasons.append(verdict)
-    if not reasons:
-        return Registration(False, "a cloud is too narrow or too sparse to show a surface")
-    (source_centre, _), (target_centre, spans) = map(bulk, clouds)
-    if source_centre[2] * target_centre[2] < 0 and abs(source_centre[2] - target_centre[2]) > 2 * spans[2]:
-        return Registration(False, f"{reasons[0]}; z is positive in one cloud and negative in the other")
-    return Registration(False, reasons[0])
+        verdict = search(model, view.clouds, _window(view, middle, reach, turn), dof)
+        if isinstance(verdict, Candidate):
+            return _answer(verdict, view, middle, len(clouds[0]) / len(source), dof)
+        if verdict is AMBIGUOUS:  # Another view might only overlook the rival.
+            return _refusal(verdict, view)
+        refusals.append(_refusal(verdict, view))
+    return (
+        refusals[0]
+        if refusals
+        else Registration(False, "a cloud is too narrow or too sparse to show a surface")
+    )
 
 
-def _soundings(cloud: Cloud, name: str) -> np.ndarray:
-    points = as_points(cloud, name)
-    spans = bulk(points)[1]
-    if 0 < _MAX_STEEPNESS * spans[:2].max() < spans[2]:
-        raise InputError(
-            f"the {name} is far taller than wide; if x and y are degrees, project them to metres"
-        )
-    return drop_strays(points)
+def _refusal(refusal: Refusal, view: View) -> Registration:
+    if refusal.free_direction is None:
+        return Registration(False, refusal.reason)
+    bearing = np.arctan2(*view.world_from_target[:2, :2] @ refusal.free_direction) % np.pi
+    degrees = round(np.degrees(bearing)) % 180
+    return Registration(
+        False,
+        f"{refusal.reason}; the source can slide along the bearing {degrees:03}-{degrees + 180} degrees",
+        free_direction=np.array([np.sin(bearing), np.cos(bearing)]),
+    )
 
 
 @cache
@@ -136,12 +189,11 @@ def _answer(
     motion[:3, 3] *= view.unit
     transform = view.world_from_target @ motion @ np.linalg.inv(view.world_from_source)
     to_world = np.kron(np.diag([view.unit, 1.0]), view.world_from_target[:3, :3])
-    to_world = to_world[np.ix_(FREE_AXES[dof], FREE_AXES[dof])]
-    covariance = to_world @ pose.covariance @ to_world.T
+    axes = to_world[FREE_AXES[dof]] @ pose.axes
     return Registration(
         success=True,
         transform=transform,
-        covariance=(covariance + covariance.T) / 2,
+        covariance=axes @ axes.T,
         overlap=agreement.overlap * share_in_view,
         middle=middle,
         shift=move(middle, transform) - middle,

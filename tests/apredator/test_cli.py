@@ -41,6 +41,20 @@ def test_register_writes_its_answer_and_a_refusal_clears_it(run, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["registration.png", "result.json"]
 
 
+def test_lost_rows_are_counted_and_left_out(run):
+    np.savetxt("holes.xyz", np.vstack([survey(), np.full((7, 3), np.nan)]))
+    status, out, err = run("register holes.xyz target.npy --json --out out --max-yaw 10")
+    assert status == 0 and json.loads(out)["dropped"] == [7, 0] and "holes.xyz: dropped 7 rows" in err
+    assert np.loadtxt("out/registered.xyz").shape == survey().shape
+
+
+@pytest.mark.parametrize("scale", [(0, 0, 1), (1, 0, 1), (1, 1e-3, 1)])
+def test_a_cloud_with_no_area_is_refused_with_a_picture(run, tmp_path, scale):
+    np.save("line.npy", survey() * scale)
+    status, out, _ = run("register line.npy target.npy --out out")
+    assert status == 1 and out.startswith("refused") and (tmp_path / "out/registration.png").exists()
+
+
 @pytest.mark.parametrize(
     "command",
     [

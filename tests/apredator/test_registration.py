@@ -1,3 +1,5 @@
+import re
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,7 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from tests.apredator.seabeds import dunes, hills, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
-from tp3d_apredator.evaluation.cases import find_cases
+from tp3d_apredator.data.terrain import basin_terrain
+from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
 from tp3d_apredator.geometry.transforms import move, rigid
 
@@ -87,11 +90,11 @@ def ripples(x, y):
 @pytest.mark.parametrize(
     ("height", "west", "reason"),
     [
-        (lambda x, y: 0 * x, 40, "flat|featureless"),
-        (lambda x, y: 0.2 * x, 40, "flat|featureless"),
+        (lambda x, y: 0 * x, 40, "is flat"),
+        (lambda x, y: 0.2 * x, 40, "plain slope"),
         (hills, 120, "do not overlap"),
         (lambda x, y: 2 * np.sin(x / 5) * np.sin(y / 6), 40, "repeats"),
-        (lambda x, y: hills(x, 0 * y), 40, "repeats|every direction"),
+        (lambda x, y: hills(x, 0 * y), 40, "every direction"),
         (ripples, 100, "vessel"),
     ],
     ids=["flat", "slope", "disjoint", "periodic", "ridges", "artefacts"],
@@ -103,16 +106,79 @@ def test_pairs_with_no_answer_are_refused(height, west, reason, noise):
     assert any(words in result.reason for words in reason.split("|"))
 
 
+@pytest.mark.parametrize("bearing", [0, 35, 120])
+@pytest.mark.parametrize("profile", [lambda u: 0.2 * u, lambda u: hills(u, 0 * u)], ids=["slope", "ridges"])
+def test_the_free_direction_is_named(profile, bearing):
+    east, north = np.sin(np.radians(bearing)), np.cos(np.radians(bearing))
+    source, target = (survey(lambda x, y: profile(x * north - y * east), west) for west in (0, 40))
+    result = register(move(source, about_middle(rigid(0.1))), target, max_shift=50, max_yaw=10)
+    assert not result.success and abs(result.free_direction @ (north, -east)) < 0.03
+    named = int(re.search(r"bearing (\d+)", result.reason)[1])
+    assert abs((named - bearing + 90) % 180 - 90) <= 2
+
+
+def test_a_round_hill_leaves_the_heading_free():
+    def hill(x, y):
+        return 9 * np.exp(-((x - 50) ** 2 + (y - 50) ** 2) / 800)
+
+    result = register(*(survey(hill, size=(100, 100), seed=seed) for seed in (0, 1)), max_yaw=15)
+    assert "heading" in result.reason and result.free_direction is None
+
+
+@pytest.mark.parametrize("seed", [118, 179, 196])
+def test_a_likeness_among_regular_dunes_is_not_taken_for_an_overlap(seed):
+    source, target = (survey(partial(dunes, seed=seed), west, 7000, 0.07, (90, 250)) for west in (0, 110))
+    assert not register(source, target, max_shift=70, max_yaw=12).success
+
+
+def test_smooth_basins_are_registered_and_disjoint_ones_refused():
+    basins = [basin_terrain(seed) for seed in range(500, 505)]
+    outcomes = {
+        kind: [score(registration_method(), case)["outcome"] for case in terrain_cases(basins, kind, 15)]
+        for kind in ("10%", "disjoint")
+    }
+    assert outcomes["10%"].count("recalled") >= 11 and "wrong" not in outcomes["10%"]
+    assert set(outcomes["disjoint"]) == {"refused"}
+
+
+@pytest.mark.parametrize("harmonics", [(5, 4, 3), ()])
+def test_any_heading_takes_one_pass_if_the_descriptors_steer(harmonics, monkeypatch):
+    model, passes = APredator(), []
+    model.config = replace(model.config, harmonics=harmonics)
+    monkeypatch.setattr(model, "describe", lambda pair: passes.append(1) or APredator.describe(model, pair))
+    result = register(move(SOURCE, rigid(2.0)), TARGET, model=model)
+    assert result.yaw == pytest.approx(-np.degrees(2), abs=0.1) and len(passes) == (1 if harmonics else 12)
+
+
 @pytest.mark.parametrize(
-    "source",
-    [SOURCE[:5], SOURCE * (0, 0, 1), SOURCE * (1, 0, 1), SOURCE * (1, 1e-3, 1), np.tile(SOURCE[:3], (99, 1))],
+    ("source", "reason"),
+    [
+        (SOURCE[:5], "source has 5 soundings"),
+        (SOURCE * (0, 0, 1), "on a line"),
+        (SOURCE[:, [0, 0, 2]], "on a line"),
+        (SOURCE * (1, 1e-3, 1), "too narrow"),
+        (np.tile(SOURCE[:3], (99, 1)), "too sparse"),
+    ],
 )
-def test_clouds_with_no_area_are_refused(source):
-    assert not register(source, TARGET, max_yaw=5).success
+def test_clouds_with_no_area_are_refused(source, reason):
+    assert reason in register(source, TARGET, max_yaw=5).reason
 
 
-def test_opposite_z_is_named():
-    assert "z is positive in one" in register(SOURCE * (1, 1, -1), TARGET, max_yaw=5).reason
+def test_depths_against_heights_are_named_even_where_crests_fit_troughs():
+    assert "negate z" in register(SOURCE * (1, 1, -1), TARGET, max_yaw=5).reason
+
+    def mound_by_a_pit(x, y):
+        """Upside down, the mound fits the pit 30 m away."""
+        bumps = ((60, 60, 1), (90, 60, -1), (70, 140, -1), (100, 140, 1), (45, 100, 0.3))
+        return sum(5 * sign * np.exp(-((x - a) ** 2 + (y - b) ** 2) / 60) for a, b, sign in bumps)
+
+    source, target = survey(mound_by_a_pit), survey(mound_by_a_pit, west=30)
+    assert "negate z" in register(source * (1, 1, -1), target, max_yaw=5).reason
+
+
+def test_another_datum_is_not_taken_for_depths():
+    result = register(np.add(SOURCE, (0, 0, 90)), TARGET, max_yaw=5)
+    np.testing.assert_allclose(result.shift, (0, 0, -90), atol=0.2)
 
 
 @pytest.mark.parametrize(
@@ -121,6 +187,8 @@ def test_opposite_z_is_named():
         (SOURCE.T, {}, "must be"),
         (SOURCE * np.nan, {}, "no finite"),
         (SOURCE / (111e3, 111e3, 1), {}, "degrees"),
+        (SOURCE * (1e-3, 1e-3, 0.01) + (4, 52, -30), {}, "longitude"),
+        (np.empty((0, 3)), {}, "no finite"),
         ("missing.xyz", {}, "not a file"),
         (SOURCE, {"dof": 5}, "dof"),
         (SOURCE, {"max_shift": -1}, "max_shift"),
@@ -137,9 +205,9 @@ def test_spikes_and_no_data_rows_do_no_harm_and_the_answer_repeats():
     source[:200, 2] += np.random.default_rng(0).normal(0, 10, 200)
     source[200:205], source[205:210], source[210:215, 2] = -9999, np.nan, 3.4e38
     given = source.copy()
-    first, second = (register(source, TARGET, max_yaw=10).transform for _ in range(2))
-    assert worst_miss(SOURCE, first, np.eye(4)) < 0.3
-    np.testing.assert_array_equal(first, second)
+    first, second = (register(source, TARGET, max_yaw=10) for _ in range(2))
+    assert worst_miss(SOURCE, first.transform, np.eye(4)) < 0.3 and first.dropped == (15, 0)
+    np.testing.assert_array_equal(first.transform, second.transform)
     np.testing.assert_array_equal(source, given)
 
 

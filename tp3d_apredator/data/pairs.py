@@ -11,7 +11,12 @@ from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.geometry.voxels import voxel_means
 
 SUBMAP_PINGS = 100
+JITTER = (0.5, 0.5, 0.2)  # Deviations of the noise in x, y and z.
 DISJOINT_STEP = 120  # Pings between the starts of two submaps that share no seabed.
+
+
+class GroundedError(InputError):
+    """The line ran through the seabed, as it can where a cliff stands by a plain. Draw another."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Protocol:
     max_shift: float = 40.0
     max_heave: float = 2.0
     points: int = 7000
-    jitter: float = 1.0  # Times (0.5, 0.5, 0.2), clipped at five deviations.
+    jitter: float = 1.0  # Times ``JITTER``, clipped at five deviations.
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,8 @@ def crossing_submaps(site: Site, sonar: Sonar, rng: np.random.Generator) -> list
 def make_pair(submaps: list[np.ndarray], protocol: Protocol, rng: np.random.Generator) -> Pair:
     """Centre, average, crop, move, draw and jitter two (pings, beams, 3) submaps."""
     clouds = [submap[~np.isnan(submap[..., 2])] for submap in submaps]
+    if not all(len(cloud) for cloud in clouds):
+        raise GroundedError("a submap holds no soundings")
     centroid = sum(np.ones(len(cloud)) @ cloud for cloud in clouds) / sum(map(len, clouds))
     source, target = (
         _crop(voxel_means(cloud - centroid, 1.0)[0], _along_track(submap), protocol.keep, rng)
@@ -126,4 +133,4 @@ def _crop(points: np.ndarray, along_track: float, keep: float, rng: np.random.Ge
 
 def _draw(points: np.ndarray, protocol: Protocol, rng: np.random.Generator) -> np.ndarray:
     drawn = points[rng.permutation(len(points))[: protocol.points]]
-    return drawn + rng.standard_normal(drawn.shape).clip(-5, 5) * protocol.jitter * (0.5, 0.5, 0.2)
+    return drawn + rng.standard_normal(drawn.shape).clip(-5, 5) * protocol.jitter * JITTER

@@ -5,7 +5,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
-from scipy.fft import irfft2
+from scipy.fft import ifft2, irfft2
 from scipy.ndimage import gaussian_filter
 
 from tp3d_apredator.errors import InputError
@@ -53,6 +53,32 @@ def procedural_terrain(seed: int, size: int = 512) -> Terrain:
             patchiness = 1 + np.tanh(_fractal(rng, size, 3.0))
             heights += rng.uniform(0.03, 0.25) * patchiness * feature(rng, size)
     return Terrain(f"procedural_{seed}", (5 * heights).astype(np.float32))
+
+
+def sand_wave_terrain(seed: int, size: int = 512) -> Terrain:
+    """A field of lopsided waves whose crests meander, fork and fade, on a gentle swell."""
+    rng = np.random.default_rng([seed, 1])
+    wavelength = rng.uniform(12, 40)
+    across, along = np.meshgrid(*[np.fft.fftfreq(size) * wavelength] * 2, indexing="ij")
+    # A narrow band of wave numbers: the field's phase winds steadily, and forks where its size is zero.
+    band = np.exp(-(((across - 1) / rng.uniform(0.1, 0.25)) ** 2) - (along / rng.uniform(0.15, 0.35)) ** 2)
+    field = ifft2(band * np.exp(2j * np.pi * rng.random(band.shape)))
+    phase, height = np.angle(field), np.tanh(1.5 * np.abs(field) / field.std())
+    heights = height * np.sin(phase + 0.5 * np.sin(phase)) + rng.uniform(2, 6) * _fractal(rng, size, 3.0)
+    return Terrain(f"sand_waves_{seed}", heights.astype(np.float32))
+
+
+def basin_terrain(seed: int, size: int = 512) -> Terrain:
+    """Broad bowls under a drape of sediment, which leaves little fine relief."""
+    rng = np.random.default_rng([seed, 2])
+    x, y = np.mgrid[:size, :size]
+    heights = 0.5 * _fractal(rng, size, rng.uniform(2.4, 2.9))
+    for east, north, width, depth in rng.uniform((0, 0, 50, 1), (size, size, 130, 3), (5, 4)):
+        heights -= depth * np.exp(-((x - east) ** 2 + (y - north) ** 2) / (2 * width**2))
+    return Terrain(f"basin_{seed}", (5 * heights).astype(np.float32))
+
+
+HARD_SEABEDS = {"sand waves": sand_wave_terrain, "smooth basins": basin_terrain}
 
 
 def _fractal(rng: np.random.Generator, size: int, exponent: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,7 +17,7 @@ from tp3d_apredator.errors import InputError
 
 MIN_SWATH_PINGS = 20
 FLAT_SLOPE = 0.015  # Terrain with a median slope below this has no relief.
-UNSEEN_SEEDS = range(1000, 1020)  # Of procedural terrain; training takes its seeds from zero.
+UNSEEN_SEEDS = range(1000, 1020)  # Of generated terrain; training takes its seeds from zero.
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,29 @@ def has_relief(terrain: Terrain) -> bool:
     return bool(np.nanmedian(np.hypot(*np.gradient(terrain.heights, terrain.cell))) >= FLAT_SLOPE)
 
 
-def terrain_cases(terrains: list[Terrain], kind: str, count: int, rescale: bool = True) -> Iterator[Case]:
+def terrain_cases(
+    terrains: list[Terrain], kind: str, count: int, rescale: bool = True, protocol: Protocol | None = None
+) -> Iterator[Case]:
     """``count`` pairs, from each terrain in turn. ``rescale`` gives it the relief of Dotson-east."""
-    step = KINDS[kind].step
+    protocol = protocol or _protocol(kind)
     for index in range(count):
         terrain = terrains[index % len(terrains)]
         rng = _generator(terrain.name, kind, index)
+        yield Case(terrain.name, kind, index, _survey(terrain, KINDS[kind].step, protocol, rescale, rng))
+
+
+def _survey(
+    terrain: Terrain, step: int | None, protocol: Protocol, rescale: bool, rng: np.random.Generator
+) -> Pair:
+    while True:
         site = pairs.choose_site(terrain, rng) if rescale else pairs.choose_site(terrain, rng, None, None)
         sonar = Sonar.random(rng)
         if step is None:
             submaps = pairs.crossing_submaps(site, sonar, rng)
         else:
             submaps = pairs.consecutive_submaps(site, sonar, step, rng)
-        yield Case(terrain.name, kind, index, pairs.make_pair(submaps, _protocol(kind), rng))
+        with suppress(pairs.GroundedError):
+            return pairs.make_pair(submaps, protocol, rng)
 
 
 def swath_cases(path: Path, kind: str, count: int) -> Iterator[Case]:

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from tp3d_apredator.geometry.scale import sample_rows
 from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
 from tp3d_apredator.geometry.voxels import voxel_means
 
@@ -11,14 +12,18 @@ MAD_TO_SIGMA = 1.4826
 
 def bulk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The centre and the spans of the middle 80 % of the soundings."""
-    low, high = np.quantile(points[:: len(points) // 4096 | 1], [0.1, 0.9], axis=0)
+    ordered = np.sort(sample_rows(points, 2048), axis=0)
+    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
     return (low + high) / 2, high - low
 
 
 def drop_strays(points: np.ndarray) -> np.ndarray:
-    """Drop soundings far from all the rest, such as the zeros and 9999s that stand for no data."""
+    """Drop rows with NaN, and those far from all the rest, such as the zeros and 9999s that mean no data."""
+    if np.isnan(points).any():
+        points = points[~np.isnan(points).any(axis=1)]
     centre, spans = bulk(points)
-    near = np.abs(points - centre) <= 4 * spans[:2].max()
+    reach = 4 * spans.max()
+    near = (points >= centre - reach) & (points <= centre + reach)
     return points if near.all() else points[near.all(axis=1)]
 
 

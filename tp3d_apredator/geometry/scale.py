@@ -11,6 +11,7 @@ MOST_BOX_CELLS = 2_000_000  # In a bounding box, which a diagonal or broken line
 SOUNDINGS_PER_CELL = 2.2  # Fewer leave the planes too noisy.
 _MIN_COVERED, _MIN_NODES = 0.7, 60  # Share of the soundings that must lie on a surface, and its least size.
 _SAMPLE = 200_000
+_THINNEST = 1e-4  # Of the width over the length. A thinner cloud is a line.
 
 
 def choose_cells(clouds: list[np.ndarray]) -> list[float]:
@@ -35,9 +36,21 @@ def choose_cells(clouds: list[np.ndarray]) -> list[float]:
 
 def sample_rows(rows: np.ndarray, most: int) -> np.ndarray:
     """At most this many rows; the same ones every time."""
-    return (
-        rows if len(rows) <= most else rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
-    )
+    if len(rows) <= most:
+        return rows
+    return rows.take(np.random.default_rng(0).choice(len(rows), most, replace=False, shuffle=False), axis=0)
+
+
+def covers_an_area(points: np.ndarray) -> bool:
+    if len(points) < 3:
+        return False
+    width, length = _spreads(sample_rows(points, 2000))
+    return bool(width > _THINNEST * length)
+
+
+def _spreads(points: np.ndarray) -> np.ndarray:
+    """The deviations across and along the cloud, seen from above."""
+    return np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(points[:, :2].T))))
 
 
 def _box(points: np.ndarray) -> float:
@@ -53,7 +66,7 @@ def _makes_a_surface(points: np.ndarray, cell: float) -> bool:
 def footprint(points: np.ndarray) -> float:
     """The area surveyed, counted in cells that are large enough to bridge the gaps between soundings."""
     cells = min(len(points) / 6, TYPICAL_CELLS / 2)
-    spreads = np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(points[:, :2].T))))
+    spreads = _spreads(points)
     area = 12 * spreads[1] * max(spreads[0], spreads[1] / cells)  # Exact for a rectangle.
     for _ in range(3):
         cell = np.sqrt(area / cells)

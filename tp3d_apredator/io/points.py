@@ -19,7 +19,7 @@ _NPZ_KEYS = ("submap", "xyz", "points", "pos")  # The first is Dotson-east's.
 
 
 def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
-    """The finite rows of a file, array or tensor. Columns past the third are ignored."""
+    """The rows of a file, array or tensor, with NaN for no data. Columns past the third are ignored."""
     if isinstance(cloud, str | os.PathLike):
         return read_points(Path(cloud))
     values: Any = cloud.detach().cpu() if hasattr(cloud, "detach") else cloud
@@ -31,12 +31,12 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
         raise InputError(f"{name} must be (N, 3) or (pings, beams, 3), not {points.shape}")
     points = np.ascontiguousarray(points.reshape(-1, points.shape[-1])[:, :3])
     _check_count(len(points), name)
-    usable = np.abs(points) < _MAX_COORDINATE
-    if not usable.all():
-        points = points[usable.all(axis=1)]
-    if not len(points):
+    usable = (points > -_MAX_COORDINATE) & (points < _MAX_COORDINATE)
+    if len(points) and usable.all():
+        return points
+    if not usable.all(axis=1).any():
         raise InputError(f"{name} holds no finite soundings")
-    return points
+    return np.where(usable, points, np.nan)
 
 
 def read_points(path: Path) -> np.ndarray:

@@ -55,7 +55,9 @@ def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: 
         )  # An earlier pair's answer must not pass for this one's.
     else:
         decimals = max(3, int(np.ceil(3 - np.log10(result.cell))))
-        _write_xyz(folder / MOVED_FILE, move(source, result.transform), decimals)
+        _write_xyz(
+            folder / MOVED_FILE, move(source[~np.isnan(source).any(axis=1)], result.transform), decimals
+        )
     draw_registration(source, target, result, folder / PICTURE_FILE)
     with whole_file(folder / RESULT_FILE) as path:
         path.write_text(json.dumps(result.to_dict(), indent=2) + "\n")

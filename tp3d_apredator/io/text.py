@@ -5,12 +5,18 @@ import re
 import statistics
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tp3d_apredator.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _HEAD_LINES = 200  # The first sounding must come within these.
+_ROWS_AT_ONCE = 250_000
+_MISSING = ["nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>"]
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE | re.ASCII)
 _AXIS_NAMES = (
     ("x", "easting", "eastings", "east", "e"),
@@ -35,7 +41,7 @@ def read_text(path: Path) -> np.ndarray:
         for row in rows[first : first + 20]
         if _is_sounding(row)
     )
-    table = pd.read_csv(
+    tables = pd.read_csv(
         path,
         sep=separator or r"\s+",
         header=None,
@@ -47,7 +53,17 @@ def read_text(path: Path) -> np.ndarray:
         encoding="utf-8-sig",
         encoding_errors="replace",
         low_memory=False,
-    )[columns]
+        chunksize=_ROWS_AT_ONCE,
+        keep_default_na=False,  # An empty row is not a lost sounding, so the two must stay apart.
+        na_values=_MISSING,
+    )
+    with tables:
+        return np.concatenate([_numbers(table[columns], decimal_comma, path) for table in tables])
+
+
+def _numbers(table: "pd.DataFrame", decimal_comma: bool, path: Path) -> np.ndarray:
+    import pandas as pd
+
     if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
         return table.to_numpy(np.float64)
     text = table.astype("string").apply(lambda column: column.str.strip().replace("", None))
@@ -59,7 +75,8 @@ def read_text(path: Path) -> np.ndarray:
     if damaged.any():
         row = ", ".join(text[damaged].iloc[0].fillna(""))
         raise InputError(f"{path} has a sounding that is not three plain numbers: {row[:80]}")
-    return numbers.to_numpy(np.float64, na_value=np.nan)
+    soundings = (numbers.notna() | table.isna()).any(axis=1)
+    return numbers[soundings].to_numpy(np.float64, na_value=np.nan)
 
 
 def _split(line: str, separator: str | None) -> list[str]:

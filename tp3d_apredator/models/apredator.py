@@ -16,6 +16,7 @@ from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.neighbours import Neighbours
 from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid
+from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.blocks import LEAK, BottleneckBlock, SimpleBlock, instance_norm
 from tp3d_apredator.models.overlap_attention import OverlapAttention
@@ -109,6 +110,20 @@ class APredator(nn.Module):
         parts = torch.from_numpy(pyramid.points).to(x.device), normalize(descriptors), *scores.sigmoid().T
         split = pyramid.levels[0].source_count
         return Description(*(part[:split] for part in parts)), Description(*(part[split:] for part in parts))
+
+    def steer(self, description: Description, yaw: float) -> Description:
+        """The descriptors that the cloud would have had, were it turned by ``yaw`` radians.
+
+        Not in the paper. One pass then serves every heading (steerers; Bökman et al., 2024).
+        """
+        steerer, first = np.eye(self.config.descriptor_width), 0
+        for turns, pairs in enumerate(self.config.harmonics, 1):
+            turn = rigid(-turns * yaw)[:2, :2]
+            for _ in range(pairs):
+                steerer[first : first + 2, first : first + 2] = turn
+                first += 2
+        descriptors = description.descriptors
+        return description._replace(descriptors=descriptors @ descriptors.new_tensor(steerer))
 
     def _encode(self, pyramid: Pyramid) -> tuple[Tensor, list[Tensor]]:
         x = torch.from_numpy(pyramid.features).to(self.attention.log_temperature)

@@ -3,10 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tp3d_apredator.models.apredator import Description
+from tp3d_apredator.nn.linear import linear
 
 SAMPLES = 500  # A cloud. About a quarter of its points, which is the overlap of a hard pair.
+_TURNED_SAMPLES = 256  # Of the source, when each is tried at many headings.
 
 
 class Matches(NamedTuple):
@@ -27,7 +31,27 @@ def match(
     pairs = []
     for own, other in ((source, target), (target, source)):
         chosen = sample_by_score(own, count, rng)
-        similarity = (own.descriptors[chosen] @ other.descriptors.T).detach().cpu().numpy()
-        pairs.append(np.stack([chosen, similarity.argmax(axis=1)]))
-    in_source, in_target = np.concatenate([pairs[0], pairs[1][::-1]], axis=1)
+        pairs.append(np.stack([chosen, _nearest(own.descriptors[chosen], other.descriptors)[0]]))
+    return _matches(source, target, *np.concatenate([pairs[0], pairs[1][::-1]], axis=1))
+
+
+def match_turned(sources: list[Description], target: Description, rng: np.random.Generator) -> Matches:
+    """Pair a sample of the source with the nearest descriptors that it has at any of its headings."""
+    chosen = sample_by_score(sources[0], _TURNED_SAMPLES, rng)
+    found = [_nearest(source.descriptors[chosen], target.descriptors) for source in sources]
+    partners, similarities = map(np.array, zip(*found, strict=True))
+    return _matches(sources[0], target, chosen, partners[similarities.argmax(axis=0), np.arange(len(chosen))])
+
+
+@torch.no_grad()
+def _nearest(queries: Tensor, descriptors: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's most similar descriptor, and how similar it is."""
+    similarity = linear(queries, descriptors).cpu().numpy()
+    nearest = similarity.argmax(axis=1)
+    return nearest, similarity[np.arange(len(nearest)), nearest]
+
+
+def _matches(
+    source: Description, target: Description, in_source: np.ndarray, in_target: np.ndarray
+) -> Matches:
     return Matches(source.points.cpu().numpy()[in_source], target.points.cpu().numpy()[in_target])

@@ -4,59 +4,73 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.linalg import eigh
 
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y, plane_at
 from tp3d_apredator.pose.seabed import VARIANCE, Seabed
 
 # Steps are (x, y, z, roll, pitch, yaw), turning about the source's origin.
 FREE_AXES = {4: np.array([0, 1, 2, 5]), 6: np.arange(6)}
-MIN_SHARED_NODES = 30
+MIN_SHARED_NODES = 25
 _ITERATIONS = 25
 _SYSTEMATIC_SAMPLES = 20.0
 _NODES_PER_SAMPLE = 4.0  # Neighbouring nodes share soundings, so this many make one independent sample.
+_WIDEST_CELLS = 1.5  # No deviation is larger, since a pose that can slide twice as far is refused.
 
 
 class Refined(NamedTuple):
     target_from_source: np.ndarray
-    covariance: np.ndarray | None
-    doubt: float  # The horizontal standard deviation of a typical point of the source.
+    axes: np.ndarray  # (6, dof) independent errors, each one deviation long; the loosest is the last.
+    doubts: np.ndarray  # How far each moves a typical point of the source, horizontally.
+
+    @property
+    def doubt(self) -> float:
+        return float(np.linalg.norm(self.doubts))
 
 
-def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int) -> Refined:
-    """The nearby motion that best lays the source on the target."""
-    motion = _refine(source, target, target_from_source.copy(), FREE_AXES[dof])
-    covariance = pose_covariance(source, target, motion, dof)
-    if covariance is None:
-        return Refined(motion, None, np.inf)
-    x, y = motion[:2, :2] @ source.nodes[:, :2].T
-    from_yaw = covariance[-1, -1] * (x * x + y * y) + 2 * (covariance[1, -1] * x - covariance[0, -1] * y)
-    variance = covariance[0, 0] + covariance[1, 1] + from_yaw.mean()
-    return Refined(motion, covariance, float(np.sqrt(variance)))
-
-
-def pose_covariance(
-    source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int
-) -> np.ndarray | None:
-    """(dof, dof), or None where the relief leaves a direction free.
-
-    Noise tilts every node, and would pass for relief. Only slopes that both clouds show count here.
-    """
-    misfits, of_source, of_target = linearise(source, target, target_from_source)
+def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int) -> Refined | None:
+    """The nearby motion that best lays the source on the target, or None if it leaves too little overlap."""
+    basis = np.eye(6)[:, FREE_AXES[dof]].copy()
+    motion = _refine(source, target, target_from_source.copy(), basis)
+    misfits, of_source, of_target = linearise(source, target, motion)
     if len(misfits) < MIN_SHARED_NODES:
         return None
-    roots = np.sqrt(_robust_weights(misfits))
-    of_source, of_target = (rows[:, FREE_AXES[dof]] * roots[:, None] for rows in (of_source, of_target))
+    travel = basis.T @ _travel_metric(source.nodes @ motion[:3, :3].T) @ basis
+    precision = _precision(misfits, of_source @ basis, of_target @ basis)
+    squares, axes = eigh(travel, precision + travel / (_WIDEST_CELLS * source.surface.cell) ** 2)
+    return Refined(motion, basis @ axes, np.sqrt(squares.clip(0)))
+
+
+def slide(source: Seabed, target: Seabed, pose: Refined, axis: int, distance: float) -> np.ndarray:
+    """The best motion that lies ``distance`` away along one of the pose's axes."""
+    motion = pose.target_from_source.copy()
+    _advance(motion, pose.axes[:, axis] * distance / pose.doubts[axis])
+    return _refine(source, target, motion, np.delete(pose.axes, axis, 1).copy())
+
+
+def _travel_metric(arms: np.ndarray) -> np.ndarray:
+    """M such that ``step @ M @ step`` is the mean square of how far a step moves these points sideways."""
+    lifted = np.column_stack([arms[:, :2], np.ones(len(arms))])
+    (xx, _, x), (_, yy, y), _ = lifted.T @ lifted / len(arms)
+    metric = np.zeros((6, 6))
+    metric[np.ix_([0, 1, 5], [0, 1, 5])] = [[1, 0, -y], [0, 1, x], [-y, x, xx + yy]]
+    return metric
+
+
+def _precision(misfits: np.ndarray, of_source: np.ndarray, of_target: np.ndarray) -> np.ndarray:
+    """The inverse covariance. Noise tilts every node like relief, so only shared slopes count."""
+    weights = _robust_weights(misfits)
     both, noise = (of_source + of_target) / 2, (of_source - of_target) / 2
-    # Their difference is the cross term; the margin is two deviations of its noise.
-    margin = 1 + 4 * np.sqrt(_NODES_PER_SAMPLE / len(misfits))
-    information = both.T @ both - margin * noise.T @ noise
-    if np.linalg.eigvalsh(information)[0] <= 1e-9:
-        return None
-    gain = both @ np.linalg.inv(information)
+    total = (both.T * weights) @ both
+    total += 1e-9 * total[2, 2] * np.eye(len(total))
+    noise_shares, directions = eigh((noise.T * weights) @ noise, total)
+    # The margin is two deviations of the noise's own energy.
+    real_shares = (1 - noise_shares * (1 + 4 * np.sqrt(_NODES_PER_SAMPLE / len(misfits)))).clip(0)
+    root = total @ directions * real_shares
     # Misfit well above the noise comes from tide, refraction or drift, and does not average out.
-    variance = max(np.mean((roots * misfits) ** 2), 1.0)
+    variance = max(np.mean(weights * misfits**2), 1.0)
     systematic = max(variance - 2, 0.0) * len(misfits) / _SYSTEMATIC_SAMPLES
-    return (_NODES_PER_SAMPLE * variance + systematic) * gain.T @ gain
+    return root @ root.T / (_NODES_PER_SAMPLE * variance + systematic)
 
 
 @njit(cache=True)
@@ -92,27 +106,28 @@ def _robust_weights(misfits: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
-def _refine(source: Seabed, target: Seabed, motion: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _refine(source: Seabed, target: Seabed, motion: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Improve ``motion`` in place, by steps along the columns of ``basis``."""
     for _ in range(_ITERATIONS):
         misfits, of_source, of_target = linearise(source, target, motion)
         if len(misfits) < MIN_SHARED_NODES:
             break
         jacobian = (of_source + of_target) / 2
         weighted = jacobian.T * _robust_weights(misfits)
-        normal = (weighted @ jacobian)[free][:, free] + 1e-6 * np.eye(len(free))
-        gradient = (weighted @ misfits)[free]
-        step = np.zeros(6)
-        step[free] = -np.linalg.solve(normal, gradient)
-        motion[:3, :3] = _rotation(step[3:]) @ np.ascontiguousarray(motion[:3, :3])
-        motion[:3, 3] += step[:3]
-        if -(step[free] * gradient).sum() < 0.02:  # The step is a small part of one deviation.
+        normal = basis.T @ (weighted @ jacobian) @ basis + 1e-6 * np.eye(basis.shape[1])
+        gradient = basis.T @ (weighted @ misfits)
+        step = -np.linalg.solve(normal, gradient)
+        _advance(motion, basis @ step)
+        if -(step * gradient).sum() < 0.02:  # The step is a small part of one deviation.
             break
     return motion
 
 
 @njit(cache=True)
-def _rotation(vector: np.ndarray) -> np.ndarray:
-    """Cayley's rotation: exactly orthogonal, and the exponential map to second order."""
-    x, y, z = vector / 2
+def _advance(motion: np.ndarray, step: np.ndarray) -> None:
+    """The turn is Cayley's: exactly orthogonal, and the exponential map to second order."""
+    x, y, z = step[3:] / 2
     skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-    return np.eye(3) + 2 / (1 + x * x + y * y + z * z) * (skew + skew @ skew)
+    turn = np.eye(3) + 2 / (1 + x * x + y * y + z * z) * (skew + skew @ skew)
+    motion[:3, :3] = turn @ np.ascontiguousarray(motion[:3, :3])
+    motion[:3, 3] += step[:3]

@@ -1,9 +1,11 @@
 """A cloud as the pose stages see it: a surface that knows how noisy each node is."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tp3d_apredator.geometry.correlation import Repeats, find_repeats
 from tp3d_apredator.geometry.surface import (
     HEIGHT,
     LEVERAGE,
@@ -15,6 +17,7 @@ from tp3d_apredator.geometry.surface import (
     smooth,
 )
 from tp3d_apredator.geometry.voxels import voxel_means
+from tp3d_apredator.pose.views import CELL
 
 VARIANCE = LEVERAGE  # In a seabed's surface, this channel is scaled to the variance of the height.
 _SMOOTH_RADIUS = 3.0  # In cells.
@@ -24,6 +27,22 @@ class Seabed(NamedTuple):
     surface: Surface
     nodes: np.ndarray  # (N, 3)
     planes: np.ndarray  # (N, 4), a row a node.
+
+
+class Overlay:
+    """The source and the target: as soundings, and as seabeds with slopes from narrow and from wide fits."""
+
+    def __init__(self, clouds: list[np.ndarray]) -> None:
+        self.clouds = clouds[0], clouds[1]
+        self.narrow = model_seabed(clouds[0], CELL), model_seabed(clouds[1], CELL)
+
+    @cached_property
+    def wide(self) -> tuple[Seabed, Seabed]:
+        return _with_wide_slopes(self.narrow[0]), _with_wide_slopes(self.narrow[1])
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return find_repeats(self.narrow[0].surface)
 
 
 def model_seabed(points: np.ndarray, cell: float) -> Seabed:
@@ -43,7 +62,7 @@ def model_seabed(points: np.ndarray, cell: float) -> Seabed:
     return Seabed(surface, nodes, surface.planes[covered])
 
 
-def with_smooth_slopes(seabed: Seabed) -> Seabed:
+def _with_wide_slopes(seabed: Seabed) -> Seabed:
     """The same heights with slopes from a wider fit. On a gentle seabed the narrow fit's are mostly noise."""
     planes = seabed.surface.planes.copy()
     planes[..., [SLOPE_X, SLOPE_Y]] = smooth(seabed.surface, _SMOOTH_RADIUS).planes[..., [SLOPE_X, SLOPE_Y]]

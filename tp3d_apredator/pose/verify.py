@@ -1,29 +1,38 @@
 """Choosing among refined motions, or saying why none can be trusted.
 
-The thresholds were set on pairs from the training terrain.
+The thresholds were set on pairs from the training terrain and from generated seabeds.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from tp3d_apredator.geometry.surface import HEIGHT, planes_at
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.pose.evidence import Agreement, shared_roughness
+from tp3d_apredator.pose.consensus import Window
+from tp3d_apredator.pose.evidence import Agreement, shared_roughness, weigh
 from tp3d_apredator.pose.matching import Matches
-from tp3d_apredator.pose.refine import Refined
-from tp3d_apredator.pose.seabed import Seabed
+from tp3d_apredator.pose.refine import Refined, slide
+from tp3d_apredator.pose.seabed import VARIANCE, Overlay, Seabed
+from tp3d_apredator.pose.views import CELL
 
-MIN_EVIDENCE = 3.0
-CLEAR_EVIDENCE = 30.0  # More than chance gives, unless the seabed repeats itself.
+MIN_EVIDENCE = 11.0
+CLEAR_EVIDENCE = 40.0  # More than chance gives, unless the seabed repeats itself.
 EQUAL_EVIDENCE = 3.0  # Among fits of one position that are this close, the most precise is taken.
 RIVAL_SHARE = 0.6  # A different motion with this share of the best one's evidence makes the pair ambiguous.
+# On a seabed full of likenesses one may be exact by chance, the more so if the overlap is small or every
+# heading was searched. So a rival with a lesser share counts too, unless it fits this many times worse.
+LIKENESS_SHARE, LIKENESS_MISFIT, CHANCY_LIKENESS_MISFIT, AMPLE_EVIDENCE = 0.25, 2.0, 8.0, 200.0
 RIVAL_CELLS = 3.0  # Motions are different when they put the source this far apart.
-MAX_DOUBT_CELLS = 1.2  # Of the standard deviation of the source's position.
+FIRM_CELLS, SLIDE_CELLS = 0.23, 5.0  # An axis with a larger deviation is tested by sliding this far along it.
+MAX_DOUBT_CELLS = 2.0  # Reached when the slopes say nothing of two axes.
+# A fit that is worse than the noise needs a smaller deviation than this, on a seabed less regular than this.
+ROUGH_DOUBT_CELLS, ROUGH_REGULARITY = 0.7, 0.82
 # Uncorrected roll draws straight ripples across every swath, and on a plain those of two swaths match.
 # So slopes must also vary along the ripples, by more than 0.3 degrees of roll would explain, and by more
-# still where the depths disagree.
-MIN_ROUGHNESS, RIPPLE_LEAK, SURE_ROUGHNESS = 0.007, 0.06, 0.03
-AMBIGUOUS = "the seabed repeats itself: another position fits almost as well"
+# still where the depths disagree. Strong ripples do not agree to within noise by chance.
+MIN_ROUGHNESS, RIPPLE_LEAK, SURE_ROUGHNESS, RIPPLE_CREDIT = 0.008, 0.06, 0.03, 0.2
+PLAIN_SLOPE = 0.02  # A plane that is steeper than this is a slope, not a flat.
 
 
 class Candidate(NamedTuple):
@@ -31,37 +40,128 @@ class Candidate(NamedTuple):
     agreement: Agreement
     inliers: Matches
 
+    @property
+    def evidence(self) -> float:
+        return self.agreement.evidence
 
-def judge(candidates: list[Candidate], source: Seabed, target: Seabed) -> Candidate | str:
+    @property
+    def is_exact(self) -> bool:
+        return self.agreement.within_noise and self.evidence > CLEAR_EVIDENCE
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether no other refinement nearby could improve on it."""
+        return self.is_exact and self.pose.doubt < FIRM_CELLS / 2 * CELL
+
+
+class Refusal(NamedTuple):
+    reason: str
+    free_direction: np.ndarray | None = None  # An (x, y) along which the source can slide on the target.
+
+
+LOOSE = Refusal("the shared relief does not fix the position in every direction")
+AMBIGUOUS = Refusal("the seabed repeats itself: another position fits almost as well")
+
+
+def judge(candidates: list[Candidate], overlay: Overlay, window: Window) -> Candidate | Refusal:
     """The candidate to trust, or the reason why there is none."""
-    if not candidates:
-        return "no motion fits the matches: the clouds do not overlap, or the seabed is featureless"
+    verdict = _choose(candidates, overlay, window)
+    return verdict if isinstance(verdict, Candidate) else _as_planes(overlay) or verdict
+
+
+def _choose(candidates: list[Candidate], overlay: Overlay, window: Window) -> Candidate | Refusal:
     # Among dunes a long, rough fit can outweigh a short, exact one. Only the exact one can be true.
-    if any(c.agreement.within_noise and c.agreement.evidence > CLEAR_EVIDENCE for c in candidates):
-        candidates = [c for c in candidates if c.agreement.within_noise]
-    best = max(candidates, key=lambda candidate: candidate.agreement.evidence)
-    if best.agreement.evidence < MIN_EVIDENCE:
-        return "no relief is clearly shared: the clouds do not overlap, or the overlap is too flat"
-    cell = source.surface.cell
-    bar = RIVAL_SHARE * best.agreement.evidence
-    if not best.agreement.within_noise:  # It may be a mere likeness, on a seabed that has others.
-        bar = min(bar, CLEAR_EVIDENCE)
-    contenders = [c for c in candidates if c.agreement.evidence > bar]
-    for rival in contenders:
-        apart = separation(source.nodes, rival.pose.target_from_source, best.pose.target_from_source)
-        if apart > RIVAL_CELLS * cell:
+    contenders = [c for c in candidates if c.is_exact] or candidates
+    best = max(contenders, key=lambda candidate: candidate.evidence, default=None)
+    if best is None or best.evidence < MIN_EVIDENCE:
+        return Refusal("no relief is clearly shared: the clouds do not overlap, or the overlap is too flat")
+    equals = [c for c in contenders if c.evidence > best.evidence - EQUAL_EVIDENCE]
+    equals = [c for c in equals if not is_elsewhere(c.pose.target_from_source, best, overlay)]
+    chosen = min(equals, key=lambda candidate: candidate.pose.doubt)
+    if refusal := _as_loose(chosen, overlay, window):
+        return refusal
+    for other in candidates:
+        if _is_a_rival(other.agreement, best.agreement, window) and is_elsewhere(
+            other.pose.target_from_source, best, overlay
+        ):
             return AMBIGUOUS
-    equals = [c for c in contenders if c.agreement.evidence > best.agreement.evidence - EQUAL_EVIDENCE]
-    surest = min(equals, key=lambda candidate: candidate.pose.doubt)
-    if surest.pose.doubt > MAX_DOUBT_CELLS * cell:
-        return "the shared relief does not fix the position in every direction"
-    along, across = shared_roughness(source, target, surest.pose.target_from_source)
-    artefacts = MIN_ROUGHNESS + RIPPLE_LEAK * across + surest.agreement.unexplained / (2 * cell)
-    if along < min(artefacts, SURE_ROUGHNESS):
-        return "the shared relief is too flat or too straight: a vessel's roll and heave could have drawn it"
-    return surest
+    if chosen.pose.doubt > MAX_DOUBT_CELLS * CELL:
+        return LOOSE
+    if not chosen.agreement.within_noise:
+        if overlay.repeats.regularity > ROUGH_REGULARITY:
+            return AMBIGUOUS
+        if chosen.pose.doubt > ROUGH_DOUBT_CELLS * CELL:
+            return Refusal(
+                "the depths differ by more than their noise, and the relief is too weak to bear that"
+            )
+    if _could_be_artefacts(chosen, overlay):
+        return Refusal(
+            "the shared relief is too flat or too straight: a vessel's roll and heave could have drawn it"
+        )
+    return chosen
 
 
-def separation(points: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """The root mean square distance between where two motions put the points."""
-    return float(np.sqrt(3 * np.mean(move(points, first - second) ** 2)))
+def _is_a_rival(other: Agreement, best: Agreement, window: Window) -> bool:
+    """Whether a fit at another position is too good for the best one to be trusted."""
+    if not best.within_noise:  # It may be a mere likeness, on a seabed that has others.
+        return other.evidence > RIVAL_SHARE * min(best.evidence, CLEAR_EVIDENCE)
+    chancy = best.evidence < AMPLE_EVIDENCE or window.yaw_reach > np.pi / 4
+    close = other.misfit < best.misfit * (CHANCY_LIKENESS_MISFIT if chancy else LIKENESS_MISFIT)
+    bar = min(RIVAL_SHARE * best.evidence, max(CLEAR_EVIDENCE, LIKENESS_SHARE * best.evidence))
+    return close and other.evidence > bar
+
+
+def is_elsewhere(motion: np.ndarray, candidate: Candidate, overlay: Overlay) -> bool:
+    """Whether the motion puts the source, in the root mean square, far from where the candidate does."""
+    apart = move(overlay.narrow[0].nodes, motion - candidate.pose.target_from_source)
+    return bool(np.sqrt(3 * np.mean(apart**2)) > RIVAL_CELLS * CELL)
+
+
+def _as_loose(chosen: Candidate, overlay: Overlay, window: Window) -> Refusal | None:
+    """Slide along each doubtful axis, and name the first on which the fit stays good."""
+    pose = chosen.pose
+    for axis in np.flatnonzero(pose.doubts > FIRM_CELLS * CELL)[::-1]:
+        for distance in np.array([-1, 1]) * SLIDE_CELLS * CELL:
+            slid = slide(*overlay.wide, pose, axis, distance)
+            if _is_a_rival(weigh(*overlay.wide, slid), chosen.agreement, window):
+                return _name_freedom(*overlay.wide, pose.target_from_source, slid)
+    return None
+
+
+def _name_freedom(source: Seabed, target: Seabed, motion: np.ndarray, slid: np.ndarray) -> Refusal:
+    shared = source.nodes[~np.isnan(planes_at(target.surface, move(source.nodes, motion))[:, HEIGHT])]
+    travels = move(shared, slid - motion)[:, :2]
+    direction = travels.mean(axis=0)
+    if direction @ direction < np.mean(travels**2):
+        return Refusal("the shared relief does not fix the heading: the source can turn about the overlap")
+    return LOOSE._replace(free_direction=direction)
+
+
+def _as_planes(overlay: Overlay) -> Refusal | None:
+    """Name the seabed if both clouds are planes, but for their noise and a trace of their slope."""
+    for seabed in overlay.narrow:
+        design = np.column_stack([seabed.nodes[:, :2], np.ones(len(seabed.nodes))])
+        (east, north, _), squares, *_ = np.linalg.lstsq(design, seabed.nodes[:, 2])
+        if (
+            squares.sum()
+            > 3 * seabed.planes[:, VARIANCE].sum() + 1e-4 * len(design) * seabed.nodes[:, 2].var()
+        ):
+            return None
+    if np.hypot(east, north) < PLAIN_SLOPE:
+        return Refusal("the seabed is flat")
+    return Refusal(
+        "the seabed is a plain slope: a shift down it looks like a change of depth, and nothing fixes the "
+        "position along its contours",
+        np.array([-north, east]),
+    )
+
+
+def _could_be_artefacts(chosen: Candidate, overlay: Overlay) -> bool:
+    motion, agreement = chosen.pose.target_from_source, chosen.agreement
+    along, across = shared_roughness(*overlay.narrow, motion)
+    if along > SURE_ROUGHNESS:
+        return False
+    if not agreement.within_noise:
+        return along < MIN_ROUGHNESS + RIPPLE_LEAK * across + agreement.unexplained / (2 * CELL)
+    along, across = shared_roughness(*overlay.wide, motion)
+    return along + RIPPLE_CREDIT * across < MIN_ROUGHNESS

@@ -14,6 +14,7 @@ from tp3d_apredator.geometry.voxels import voxel_means
 
 CELL = 3.0  # Clouds are rescaled until their cell has this size, the one the networks are trained at.
 _BLOCKS = 600  # A cloud is cut down in about this many.
+_GLANCE = 100  # Soundings that show when there is nothing to cut.
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,19 @@ def _tilt(points: np.ndarray) -> np.ndarray:
 
 def within_reach(clouds: list[np.ndarray], middle: np.ndarray, reach: float, turn: float) -> list[np.ndarray]:
     """Cut long lines down to where the bounds let them meet, so that the grid is spent there."""
-    if reach == np.inf:
+
+    def near(own: np.ndarray, other: np.ndarray, slack: float) -> np.ndarray:
+        # Turning moves a point in proportion to its distance from the middle.
+        travel = reach + 2 * np.sin(turn / 2) * (np.hypot(own[:, 0], own[:, 1]) + reach) + slack
+        return cKDTree(other[:, :2]).query(own[:, :2])[0] <= travel
+
+    source, target = (sample_rows(cloud, _GLANCE) - middle for cloud in clouds)
+    if reach == np.inf or min(near(source, target, 0).mean(), near(target, source, 0).mean()) > 0.5:
         return clouds
     cell = np.sqrt(max(footprint(sample_rows(cloud, _BLOCKS * 10)) for cloud in clouds) / _BLOCKS)
     (source, in_source), (target, in_target) = (voxel_means(c - middle, cell, columns=True) for c in clouds)
-    kept = []
-    for own, other, block in ((source, target, in_source), (target, source, in_target)):
-        # Turning moves a point in proportion to its distance from the middle.
-        travel = reach + 2 * np.sin(turn / 2) * (np.hypot(own[:, 0], own[:, 1]) + reach) + 3 * cell
-        kept.append((cKDTree(other[:, :2]).query(own[:, :2])[0] <= travel)[block])
-    return [cloud[near] if near.mean() < 0.5 else cloud for cloud, near in zip(clouds, kept, strict=True)]
+    kept = near(source, target, 3 * cell)[in_source], near(target, source, 3 * cell)[in_target]
+    return [cloud[rows] if rows.mean() < 0.5 else cloud for cloud, rows in zip(clouds, kept, strict=True)]
 
 
 def mean_point(points: np.ndarray) -> np.ndarray:

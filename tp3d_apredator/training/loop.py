@@ -3,6 +3,7 @@
 import logging
 import time
 import warnings
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from pickle import UnpicklingError
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tp3d_apredator.config import APredatorConfig
-from tp3d_apredator.data.terrain import Terrain, procedural_terrain
+from tp3d_apredator.data.terrain import HARD_SEABEDS, Terrain, procedural_terrain
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.apredator import WEIGHTS_FILE, APredator
@@ -49,10 +50,12 @@ class Trainee(lightning.LightningModule):
 
     def transfer_batch_to_device(self, batch: Sample, device: torch.device, dataloader_idx: int) -> Sample:
         source, target = (Truth(*(part.to(device) for part in truth)) for truth in batch.truths)
-        return Sample(batch.pyramid, (source, target))
+        return Sample(batch.pyramid, (source, target), batch.steering)
 
     def losses(self, sample: Sample) -> dict[str, Tensor]:
-        return pair_losses(self.model.describe(sample.pyramid), sample.truths, radii_for(self.model.config))
+        source, target = self.model.describe(sample.pyramid)
+        source = self.model.steer(source, sample.steering)
+        return pair_losses((source, target), sample.truths, radii_for(self.model.config))
 
     def training_step(self, sample: Sample) -> None:
         losses = self.losses(sample)
@@ -95,6 +98,7 @@ class Keeper(lightning.Callback):
         self.scores = {name: sum(float(row[name]) for row in rows) / len(rows) for name in rows[0]}
         checkpoint = {
             **self.identity,
+            "config": trainee.model.config.to_dict(),
             "model": trainee.model.state_dict(),
             "optimizers": [updater.state_dict() for updater in trainee.updaters],
             "steps_done": trainee.steps_done,
@@ -107,18 +111,9 @@ class Keeper(lightning.Callback):
         self.console.print(f"step {trainee.steps_done} of {trainee.recipe.steps}; validation: {figures}")
         self.saved_at = time.monotonic()
 
-    def resume(self, trainee: Trainee) -> None:
-        path = self.out / CHECKPOINT_FILE
-        if not path.exists():
-            if (self.out / WEIGHTS_FILE).exists():
-                raise InputError(f"{self.out} holds weights but no checkpoint; choose another --out")
-            return
-        try:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, UnpicklingError) as error:
-            raise InputError(f"{path} is damaged; choose another --out") from error
+    def resume(self, trainee: Trainee, checkpoint: dict[str, Any]) -> None:
         if odd := [key for key, value in self.identity.items() if checkpoint.get(key) != value]:
-            raise InputError(f"{path} was made with another {' and '.join(odd)}; choose another --out")
+            raise InputError(f"{self.out} was trained with another {' and '.join(odd)}; choose another --out")
         trainee.model.load_state_dict(checkpoint["model"])
         self.optimizer_states = checkpoint["optimizers"]
         trainee.steps_done, trainee.recent_matched = checkpoint["steps_done"], checkpoint["recent_matched"]
@@ -139,20 +134,26 @@ def train(
     workers: int = 0,
 ) -> dict[str, float]:
     """Train into ``out``, resuming what is there. Returns the step reached and the validation scores."""
+    if checkpoint := _read_checkpoint(out):  # A run begun without steering goes on without it.
+        config = replace(config, harmonics=checkpoint["config"].harmonics)
     training, held_out = split_terrains(terrains)
     training += [procedural_terrain(seed) for seed in range(recipe.procedural_terrains)]
     held_out = held_out or [procedural_terrain(recipe.procedural_terrains)]
     validation = Samples(held_out, config, recipe.seed + 1, range(recipe.validation_pairs))
     identity = {
         "version": CHECKPOINT_VERSION,
-        "config": config.to_dict(),
+        "config": config,
         "seed": recipe.seed,
         "terrain": [terrain.name for terrain in training],
     }
     trainee = Trainee(config, recipe)
     keeper = Keeper(out, [validation[i] for i in range(len(validation))], identity)
-    keeper.resume(trainee)
+    if checkpoint:
+        keeper.resume(trainee, checkpoint)
     keeper.save(trainee)
+    training += [
+        make(seed) for make in HARD_SEABEDS.values() for seed in range(recipe.procedural_terrains // 4)
+    ]
     samples = Samples(training, config, recipe.seed, range(trainee.steps_done, recipe.steps))
     if len(samples):
         logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
@@ -172,6 +173,19 @@ def train(
             trainer.fit(trainee, DataLoader(samples, batch_size=None, num_workers=workers, collate_fn=_as_is))
         keeper.save(trainee)
     return {"step": trainee.steps_done, **keeper.scores}
+
+
+def _read_checkpoint(out: Path) -> dict[str, Any] | None:
+    path = out / CHECKPOINT_FILE
+    if not path.exists():
+        if (out / WEIGHTS_FILE).exists():
+            raise InputError(f"{out} holds weights but no checkpoint; choose another --out")
+        return None
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        return checkpoint | {"config": APredatorConfig.from_dict(checkpoint["config"])}
+    except (RuntimeError, EOFError, UnpicklingError, KeyError) as error:
+        raise InputError(f"{path} is damaged; choose another --out") from error
 
 
 def _as_is(sample: Any) -> Any:

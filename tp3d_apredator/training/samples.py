@@ -1,5 +1,6 @@
 """Training pairs, made on the fly. Each depends on its index and the seed alone, so runs resume exactly."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.data.pairs import (
+    GroundedError,
     Pair,
     Protocol,
     choose_site,
@@ -26,12 +28,14 @@ from tp3d_apredator.pose.views import CELL
 from tp3d_apredator.training.losses import ANCHORS, Radii, Truth
 
 HEADING_TOLERANCE = 18.0  # Degrees; a little over half the step of the heading search.
+STEERED_SHARE = 0.4  # Of the pairs are shown at any heading, and left to the steering to align.
 
 
 @dataclass
 class Sample:
     pyramid: Pyramid
     truths: tuple[Truth, Truth]
+    steering: float  # The part of the source's turn that the network is not shown, in radians.
 
 
 def radii_for(config: APredatorConfig) -> Radii:
@@ -51,9 +55,10 @@ class Samples(torch.utils.data.Dataset):
     def __getitem__(self, position: int) -> Sample:
         rng = np.random.default_rng([self.seed, self.indices[position]])
         while True:
-            sample = self._label(varied_pair(self.terrains[rng.integers(len(self.terrains))], rng), rng)
-            if all(len(truth.anchors) >= 16 for truth in sample.truths):
-                return sample
+            with suppress(GroundedError):
+                sample = self._label(varied_pair(self.terrains[rng.integers(len(self.terrains))], rng), rng)
+                if all(len(truth.anchors) >= 16 for truth in sample.truths):
+                    return sample
 
     def _label(self, pair: Pair, rng: np.random.Generator) -> Sample:
         clouds = [drop_spikes(cloud, CELL) for cloud in (pair.source, pair.target)]
@@ -69,7 +74,10 @@ class Samples(torch.utils.data.Dataset):
             anchors = rng.permutation(np.flatnonzero(overlaps))[:ANCHORS]
             truths.append(Truth(*map(torch.from_numpy, (own.astype(np.float32), partner, anchors, overlaps))))
         error = np.radians(rng.uniform(-HEADING_TOLERANCE, HEADING_TOLERANCE))
-        return Sample(pyramid.turned(yaw_of(pair.target_from_source) + error), (truths[0], truths[1]))
+        steered = self.config.harmonics and rng.random() < STEERED_SHARE
+        steering = rng.uniform(-np.pi, np.pi) if steered else 0.0
+        shown = yaw_of(pair.target_from_source) + error - steering
+        return Sample(pyramid.turned(shown), (truths[0], truths[1]), steering)
 
 
 def varied_pair(terrain: Terrain, rng: np.random.Generator) -> Pair:

@@ -7,7 +7,13 @@ from scipy.spatial import cKDTree
 from tp3d_apredator import InputError
 from tp3d_apredator.data import pairs
 from tp3d_apredator.data.simulator import Sonar, fly
-from tp3d_apredator.data.terrain import Terrain, load_terrains, procedural_terrain
+from tp3d_apredator.data.terrain import (
+    Terrain,
+    basin_terrain,
+    load_terrains,
+    procedural_terrain,
+    sand_wave_terrain,
+)
 from tp3d_apredator.geometry.transforms import move, yaw_of
 
 PERFECT = Sonar(noise=0, dropouts=0, outliers=0, wobble=0, attitude_error=0)
@@ -65,6 +71,13 @@ def test_pairs_follow_the_protocol(overlap):
         )
     # The nominal figure counts the crops as a half of the whole submap, and the source is 70 % of that.
     assert np.mean(shares) == pytest.approx(overlap / 0.7, rel=0.25)
+
+
+def test_sand_waves_repeat_and_basins_are_smooth():
+    waves, basin = (make(0).heights for make in (sand_wave_terrain, basin_terrain))
+    spectrum = np.abs(np.fft.rfft(np.diff(waves, axis=0), axis=0)).mean(axis=1)
+    assert 12 <= 512 / spectrum.argmax() <= 40
+    assert np.diff(basin, 2, axis=0).std() < np.diff(procedural_terrain(0).heights, 2, axis=0).std() / 3
 
 
 def test_crossing_lines_cross():

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from tests.apredator.seabeds import survey
 from tp3d_apredator import APredatorConfig
 from tp3d_apredator.geometry.cleaning import drop_spikes, drop_strays
+from tp3d_apredator.geometry.correlation import correlate, find_repeats, peaks
 from tp3d_apredator.geometry.neighbours import keep_nearest, radius_neighbours
 from tp3d_apredator.geometry.pyramid import build_pyramid
 from tp3d_apredator.geometry.scale import TYPICAL_CELLS, choose_cells
@@ -75,6 +76,19 @@ def test_turning_a_pyramid_equals_turning_the_cloud():
     tables = [np.column_stack([pyramid.levels[0].points, pyramid.features]) for pyramid in (turned, rebuilt)]
     first, second = (table[np.lexsort(table[:, :3].round(3).T[::-1])] for table in tables)
     np.testing.assert_allclose(first, second, atol=1e-4)
+
+
+def test_correlation_peaks_at_the_shift_between_two_surveys():
+    correlation = correlate(fit_surface(survey() - (12, -27, 0), 3.0), fit_surface(survey(west=40), 3.0))
+    best = peaks(correlation.likeness * (correlation.counts > 200), 0.9)
+    assert correlation.shifts(best).tolist() == [[12, -27]]
+    assert correlation.counts[*best[0]] * 9 == pytest.approx(50 * 200, rel=0.08)
+
+
+def test_waves_repeat_at_their_wavelength_and_hills_do_not():
+    waves = find_repeats(fit_surface(survey(lambda x, y: np.sin(2 * np.pi * x / 24)), 3.0))
+    assert waves.regularity > 0.9 and len(waves.shifts) and not (waves.shifts[:, 0] % 24).any()
+    assert find_repeats(fit_surface(survey(), 3.0)).regularity < 0.4
 
 
 def test_yaw_is_anticlockwise():

@@ -35,7 +35,6 @@ TABLES = {
     "trailing separators": "x,y,z\n" + rows("{x},{y},{z},\n"),
     "a count line": "3\n" + rows("{x} {y} {z}\n"),
     "joined files": rows("x,y,z\n{x},{y},{z}\n"),
-    "missing depths": rows("{x},{y},{z}\n1,2,NaN\n1,2,\n"),
 }
 
 
@@ -43,6 +42,14 @@ TABLES = {
 def test_tables_as_people_save_them(tmp_path, name):
     (tmp_path / "a.CSV").write_bytes(TABLES[name].encode())
     np.testing.assert_array_equal(read_points(tmp_path / "a.CSV"), POINTS)
+
+
+def test_lost_soundings_stay_as_nan_to_be_counted_and_empty_rows_do_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tp3d_apredator.io.text._ROWS_AT_ONCE", 4)
+    (tmp_path / "a.csv").write_text(rows("{x},{y},{z}\n1,2,NaN\n1,2,\nnan,nan,nan\n,,\n"))
+    points = read_points(tmp_path / "a.csv")
+    assert len(points) == 12 and np.isnan(points[:, 2]).sum() == 9
+    np.testing.assert_array_equal(points[::4], POINTS)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +97,7 @@ WRITERS = {
     "plain.npy": lambda path: np.save(path, POINTS),
     "records.npy": lambda path: np.save(path, RECORDS),
     "dotson.npz": lambda path: np.savez(path, idx=3, submap=POINTS),
-    "swath.npz": lambda path: np.savez(path, np.stack([POINTS, POINTS * np.nan])),
+    "swath.npz": lambda path: np.savez(path, POINTS[None]),
     "columns.npz": lambda path: np.savez(path, x=RECORDS.x, y=RECORDS.y, z=RECORDS.z),
     "a.ply": lambda path: plyfile.PlyData([plyfile.PlyElement.describe(RECORDS, "vertex")]).write(path),
     "a.las": write_las,
@@ -107,8 +114,8 @@ def test_each_format_keeps_utm_exact(tmp_path, name):
 
 
 def test_arrays_tensors_and_masks():
-    masked = np.ma.masked_equal(np.vstack([POINTS, [1, 2, -9999]]), -9999)
-    for cloud in (POINTS.tolist(), torch.tensor(POINTS, requires_grad=True), masked):
+    np.testing.assert_array_equal(as_points(np.ma.masked_equal(POINTS, -13))[:, 2], [-12.75, np.nan, -11.5])
+    for cloud in (POINTS.tolist(), torch.tensor(POINTS, requires_grad=True)):
         np.testing.assert_array_equal(as_points(cloud), POINTS)
 
 

@@ -8,6 +8,7 @@ from torch.nn.functional import instance_norm, leaky_relu
 from tests.apredator.seabeds import survey
 from tp3d_apredator import AKPConv, APredator, APredatorConfig, InputError
 from tp3d_apredator.geometry.neighbours import Neighbours
+from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.models.apredator import SHIPPED_WEIGHTS
 from tp3d_apredator.models.blocks import max_pool
 from tp3d_apredator.models.overlap_attention import EdgeConv
@@ -32,6 +33,27 @@ def test_the_shipped_network_finds_the_overlap_and_matches_in_it():
     nearest = (source.descriptors[inside] @ target.descriptors.T).argmax(dim=1)
     assert ((target.points[nearest] - source.points[inside]).norm(dim=1) < 4.5).float().mean() > 0.7
     assert source.overlap[inside].mean() > source.overlap[source.points[:, 0] < 47].mean() + 0.1
+
+
+@pytest.mark.parametrize("degrees", [70, 180])
+@torch.no_grad()
+def test_steering_stands_in_for_turning_the_cloud(degrees):
+    model, turn = APredator(), rigid(np.radians(degrees))
+    source, target = model(move(survey(), turn), survey(seed=1))
+    places = torch.from_numpy(move(source.points.numpy(), turn.T))
+    right = []
+    for descriptors in (model.steer(source, -np.radians(degrees)).descriptors, source.descriptors):
+        nearest = (descriptors @ target.descriptors.T).argmax(dim=1)
+        right.append(((target.points[nearest] - places).norm(dim=1) < 4.5).float().mean())
+    assert right[0] > 0.6 and right[1] < 0.1
+
+
+def test_a_version_1_config_loads_as_a_network_that_does_not_steer(tmp_path):
+    config = APredatorConfig(first_width=16, harmonics=())
+    APredator(config).save_pretrained(tmp_path)
+    stored = {key: value for key, value in config.to_dict().items() if key != "harmonics"}
+    (tmp_path / "config.json").write_text(json.dumps(stored | {"version": 1}))
+    assert APredator.from_pretrained(tmp_path).config == config
 
 
 def test_edge_conv_equals_its_definition():
@@ -60,7 +82,7 @@ def test_saving_and_loading_keep_the_weights_and_the_random_state(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "version"), ({"colour": 1}, "colour"), ({"first_width": 32}, "another config")],
+    [({"version": 3}, "version"), ({"colour": 1}, "colour"), ({"first_width": 32}, "another config")],
 )
 def test_loading_is_strict(tmp_path, change, message):
     model = APredator(APredatorConfig(first_width=16))

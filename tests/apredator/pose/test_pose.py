@@ -13,6 +13,10 @@ from tp3d_apredator.pose.refine import linearise, refine
 from tp3d_apredator.pose.seabed import model_seabed
 
 
+def deviations(pose):
+    return np.linalg.norm(pose.axes[[0, 1, 2, 5]], axis=1)
+
+
 def seabeds(height=hills, other_height=None, **options):
     clouds = survey(height, **options), survey(other_height or height, west=40, **options)
     return [model_seabed(cloud - (45, 100, -50), 3.0) for cloud in clouds]
@@ -55,22 +59,33 @@ def test_the_covariance_predicts_the_scatter_of_repeated_surveys():
     for seed in range(30):
         pose = refine(*seabeds(noise=0.3, seed=seed), rigid(0.01, (2, -1, 0.5)), 4)
         errors = [*pose.target_from_source[:3, 3], yaw_of(pose.target_from_source)]
-        scores.append(errors / np.sqrt(np.diag(pose.covariance)))
+        scores.append(errors / deviations(pose))
     assert np.sqrt(np.mean(np.square(scores), axis=0)) == pytest.approx([0.9] * 4, abs=0.45)
 
 
 def test_refraction_widens_the_covariance_enough_to_cover_the_bias():
     pose = refine(*seabeds(hills, lambda x, y: hills(x, y) + (y / 100 - 1) ** 2), np.eye(4), 4)
     errors = np.abs([*pose.target_from_source[:2, 3], yaw_of(pose.target_from_source)])
-    assert errors.max() > 0.1 and (errors < 3 * np.sqrt(np.diag(pose.covariance))[[0, 1, 3]]).all()
+    assert errors.max() > 0.1 and (errors < 3 * deviations(pose)[[0, 1, 3]]).all()
 
 
 def test_noise_on_a_plane_does_not_pass_for_relief():
-    assert refine(*seabeds(lambda x, y: 0.1 * x, noise=0.3), np.eye(4), 4).covariance is None
+    doubts = refine(*seabeds(lambda x, y: 0.1 * x, noise=0.3), np.eye(4), 4).doubts
+    np.testing.assert_allclose(doubts[-2:], 4.5)  # The widest allowed, both along the slope and down it.
+
+
+def test_broad_shape_tells_smooth_seabeds_apart_where_curvature_is_lost_in_noise():
+    def swell(x, y, phase=0.0):
+        return np.sin(x / 40 + y / 30 + phase) + np.sin(x / 35 - y / 45) + 0.5 * np.sin(y / 17 + phase)
+
+    same = weigh(*seabeds(swell, noise=0.3), np.eye(4))
+    other = weigh(*seabeds(swell, lambda x, y: swell(x, y, 0.3), noise=0.3), np.eye(4))
+    assert same.within_noise and same.evidence > 25
+    assert not other.within_noise and other.evidence < 5
 
 
 def test_evidence_is_high_for_one_seabed_nil_for_a_plane_and_negative_for_two():
     same = weigh(*seabeds(), np.eye(4))
     assert same.evidence > 200 and same.overlap == pytest.approx(50 / 90, abs=0.04)
-    assert -10 < weigh(*seabeds(lambda x, y: 0.1 * x), np.eye(4)).evidence < 1
+    assert -10 < weigh(*seabeds(lambda x, y: 0.1 * x), np.eye(4)).evidence < 5
     assert weigh(*seabeds(hills, lambda x, y: hills(x, y, seed=1)), np.eye(4)).evidence < -200

@@ -1,11 +1,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from tp3d_apredator import APredator, APredatorConfig, InputError
-from tp3d_apredator.data.terrain import Terrain
+from tp3d_apredator.data.terrain import Terrain, procedural_terrain
+from tp3d_apredator.training import samples
 from tp3d_apredator.training.loop import Trainee, train
 from tp3d_apredator.training.losses import balanced_cross_entropy, circle_loss
 from tp3d_apredator.training.recipe import Recipe, split_terrains
@@ -64,6 +66,27 @@ def test_the_time_budget_stops_a_run_and_another_run_cannot_take_its_folder(tmp_
     (tmp_path / "checkpoint.pt").unlink()
     with pytest.raises(InputError, match="holds weights"):
         train([], tmp_path, TINY, RECIPE)
+
+
+def test_a_checkpoint_with_a_version_1_config_resumes(tmp_path):
+    train([], tmp_path, replace(TINY, harmonics=()), replace(RECIPE, steps=2))
+    checkpoint = torch.load(tmp_path / "checkpoint.pt")
+    del checkpoint["config"]["harmonics"]
+    checkpoint["config"]["version"] = 1
+    torch.save(checkpoint, tmp_path / "checkpoint.pt")
+    assert train([], tmp_path, TINY, RECIPE)["step"] == 6
+    assert APredator.from_pretrained(tmp_path).config.harmonics == ()
+
+
+def test_a_line_that_runs_aground_is_drawn_again(monkeypatch):
+    first_tries = [[np.full((100, 80, 3), np.nan)] * 2]
+    for name in ("consecutive_submaps", "crossing_submaps"):
+        draw = getattr(samples, name)
+        monkeypatch.setattr(
+            samples, name, lambda *a, draw=draw: first_tries.pop() if first_tries else draw(*a)
+        )
+    sample = samples.Samples([procedural_terrain(0)], TINY, 0, range(1))[0]
+    assert not first_tries and len(sample.truths[0].anchors) >= 16
 
 
 def test_validation_terrain_is_never_trained_on():

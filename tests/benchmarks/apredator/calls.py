@@ -25,26 +25,44 @@ misfit_search(*map(numpy.loadtxt, sys.argv[1:]))
 """
 
 
+# A child's own figure would start from its parent's size, so a small go-between runs the command.
+PEAK_SCRIPT = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
+"""
+COMMAND = ("-m", "tp3d_apredator.cli", "register")
+
+
 def run(*arguments):
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     grid = hills(*np.mgrid[:150.0, :221.0])
-    for count in (7_000, 1_000_000):
+    for count in (7_000, 5_000_000):
         clouds = [
             survey(lambda *xy: map_coordinates(grid, xy), west, count, size=(88, 220)) for west in (0, 55)
         ]
+        repeats = 3 if count < 10**6 else 1
         for bounds in ({"max_shift": 70, "max_yaw": 12}, {}):
             calls = (partial(method, *clouds, **bounds) for method in (register, misfit_search))
-            print(count, "points", bounds, milliseconds(*calls, repeats=3).round(), "ms, ours and the peer")
+            print(
+                count,
+                "points",
+                bounds,
+                milliseconds(*calls, repeats=repeats).round(),
+                "ms, ours and the peer",
+            )
         with TemporaryDirectory() as folder:
             files = [Path(folder, name) for name in ("source.xyz", "target.xyz")]
             for file, cloud in zip(files, clouds, strict=True):
                 np.savetxt(file, cloud, "%.3f")
             calls = (
-                partial(run, "-m", "tp3d_apredator.cli", "register", *files),
+                partial(run, *COMMAND, *files),
                 partial(run, "-c", PEER_SCRIPT, *files),
             )
-            print(count, "points, command on .xyz", milliseconds(*calls, repeats=3).round(), "ms")
+            print(count, "points, command on .xyz", milliseconds(*calls, repeats=repeats).round(), "ms")
+            peak = run("-c", PEAK_SCRIPT, *COMMAND, *files, "--max-shift", "70", "--out", folder)
+            print(count, "points, command with --max-shift and --out:", peak.strip(), "MB at most")

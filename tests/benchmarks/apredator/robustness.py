@@ -1,0 +1,100 @@
+"""The same pairs as users might bring them, with no option changed; and the covariance's calibration.
+
+python -m tests.benchmarks.apredator.robustness [SONAR_FOLDER]   # without it, the tables of the saved rows
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from scipy.stats import chi2
+
+from tests.benchmarks.apredator.recall import print_table, saved_rows, seabed_groups
+from tp3d_apredator import register
+from tp3d_apredator.data.pairs import JITTER, Protocol
+from tp3d_apredator.evaluation.cases import terrain_cases
+from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
+from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
+
+ROWS = Path(__file__).with_name("robustness.csv")
+FRAMES = {
+    "as it is": np.eye(4),
+    "scaled by 0.02": np.diag([0.02, 0.02, 0.02, 1]),
+    "scaled by 30": np.diag([30, 30, 30, 1.0]),
+    "in UTM": rigid(shift=(500_000, 6_500_000, -900)),
+    "z positive down": rigid(shift=(0, 0, 900)) @ np.diag([1, 1, -1, 1.0]),
+}
+
+
+def in_frame(frame):
+    def method(source, target, max_shift, max_yaw):
+        found = register(move(source, frame), move(target, frame), max_shift * frame[0, 0], max_yaw).transform
+        return None if found is None else np.linalg.inv(frame) @ found @ frame
+
+    return method
+
+
+def with_spikes(cloud, rng):
+    cloud, hit = cloud.copy(), rng.random(len(cloud)) < 0.02
+    cloud[hit, 2] += rng.normal(0, 10, hit.sum())
+    return cloud
+
+
+def variants(case, whole, rng):
+    """Each variant's name, method and pair. ``whole`` is the same pair before thinning and noise."""
+    pair, plain = case.pair, registration_method()
+    yield from ((name, in_frame(frame), pair) for name, frame in FRAMES.items())
+    spiked = replace(pair, source=with_spikes(pair.source, rng), target=with_spikes(pair.target, rng))
+    yield "2 % spikes", plain, spiked
+    dense = rng.choice(whole.source, 4 * len(pair.target))
+    yield "source 4x as dense", plain, replace(pair, source=dense + rng.normal(0, JITTER, dense.shape))
+    yield "source a quarter as dense", plain, replace(pair, source=pair.source[::4])
+    tilt, middle = np.eye(4), pair.source.mean(axis=0)
+    tilt[:3, :3] = Rotation.from_euler("xy", rng.choice([-3, 3], 2), degrees=True).as_matrix()
+    tilt = rigid(shift=middle) @ tilt @ rigid(shift=-middle)
+    truth = pair.target_from_source @ np.linalg.inv(tilt)
+    yield (
+        "dof=6, 3 degrees of roll and pitch",
+        lambda *clouds, **bounds: register(*clouds, dof=6, **bounds).transform,
+        replace(pair, source=move(pair.source, tilt), target_from_source=truth),
+    )
+
+
+def squared_deviations(pair):
+    """Of the truth from the answer, by the answer's own covariance."""
+    result, truth = register(pair.source, pair.target), pair.target_from_source
+    if not result.success:
+        return np.nan
+    error = [*move(result.middle, result.transform - truth), yaw_of(result.transform @ np.linalg.inv(truth))]
+    return round(error @ np.linalg.solve(result.covariance, error), 2)
+
+
+def measure(folder):
+    rng = np.random.default_rng(0)
+    for group, terrains in seabed_groups(folder).items():
+        for kind in ("10%", "20%"):
+            count = 60 if group == "real terrain" else 20
+            wholes = terrain_cases(terrains, kind, count, protocol=Protocol(points=10**6, jitter=0.0))
+            for case, whole in zip(terrain_cases(terrains, kind, count), wholes, strict=True):
+                for name, method, pair in variants(case, whole.pair, rng):
+                    yield {"group": group, "variant": name, **score(method, replace(case, pair=pair))}
+        for case in terrain_cases(terrains, "crossing", 100):
+            labels = {"group": group, "seabed": case.seabed, "kind": case.kind, "index": case.index}
+            yield {**labels, "deviations": squared_deviations(case.pair)}
+
+
+if __name__ == "__main__":
+    rows = saved_rows(ROWS, measure)
+    table = summarise(rows.dropna(subset="variant"), ["variant", "kind"]).drop(
+        columns=["pairs", "refused", "seconds"]
+    )
+    cells = table.groupby("variant", sort=False).agg(lambda column: " / ".join(map(str, column)))
+    print_table(cells.drop(columns="kind").reset_index())
+    answered = rows.dropna(subset="deviations")
+    inside = answered.deviations < chi2.ppf(0.95, 4)
+    print(
+        f"inside the 95 % region: {inside.sum()} of {len(inside)}",
+        inside.groupby(answered.group).mean(),
+        sep="\n",
+    )
