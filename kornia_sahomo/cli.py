@@ -34,6 +34,9 @@ Weights = Annotated[
 Data = Annotated[
     Path, typer.Argument(help="A folder of photos. Folders `a` and `b` within it hold aligned pairs.")
 ]
+Mask = Annotated[
+    Path | None, typer.Option(help="An image of the same size, black where pixels are left out.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of everything random.")]
 
 
@@ -59,27 +62,41 @@ def _report(result: HomographyResult, as_json: bool) -> None:
 def align(
     template: Annotated[Path, typer.Argument(help="The image to place, usually the close-up.")],
     search: Annotated[Path, typer.Argument(help="The image to place it in.")],
-    out: Annotated[Path | None, typer.Option(help="A folder for result.json and alignment.png.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for result.json, alignment.png and the warped template.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one line of JSON.")] = False,
+    template_mask: Mask = None,
+    search_mask: Mask = None,
     weights: Weights = None,
 ) -> None:
     """Print the homography from TEMPLATE's pixels to SEARCH's."""
-    from kornia_sahomo.io.images import as_array
+    from kornia_sahomo.io.images import read_picture
+    from kornia_sahomo.io.warped import encode_warped, warped_suffix
 
-    images = as_array(template), as_array(search)
-    outputs = [out / "result.json", out / "alignment.png"] if out else []
+    close = read_picture(template, "template", template_mask)
+    wide = read_picture(search, "search image", search_mask)
+    names = "result.json", "alignment.png", f"warped{warped_suffix(close)}"
+    outputs = [out / name for name in names] if out else []
+    inputs = [path for path in (template, search, template_mask, search_mask) if path]
     for output in outputs:
-        if output.exists() and any(output.samefile(path) for path in (template, search)):
+        if output.exists() and any(map(output.samefile, inputs)):
             raise InputError(f"{output} is an input and would be overwritten; choose another --out")
-    from kornia_sahomo.estimate import estimate_homography
+    from kornia_sahomo.alignment import pipeline
 
-    result = estimate_homography(*images, model=_model(weights))
+    result = pipeline.align(_model(weights), close, wide)
     if outputs:
+        from kornia_sahomo.geometry import size_of
         from kornia_sahomo.plotting import plot_alignment
 
         with whole_file(outputs[0]) as record, whole_file(outputs[1]) as picture:
             record.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-            plot_alignment(*images, result, picture)
+            plot_alignment(close, wide, result, picture)
+            if result.homography is None:
+                outputs[2].unlink(missing_ok=True)  # an earlier pair's would pass for this one's
+            else:
+                with whole_file(outputs[2]) as warped:
+                    warped.write_bytes(encode_warped(close, result.homography, size_of(wide.pixels)))
     _report(result, as_json)
 
 
@@ -89,12 +106,13 @@ def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = 
     from kornia_sahomo.demo import demo_pair
     from kornia_sahomo.estimate import estimate_homography
     from kornia_sahomo.geometry import corner_distance, size_of
+    from kornia_sahomo.io.images import Picture
     from kornia_sahomo.plotting import plot_alignment
 
     _, template, search, truth = demo_pair()
     result = estimate_homography(template, search)
     with whole_file(out / "sahomo-demo.png") as picture:
-        plot_alignment(template, search, result, picture)
+        plot_alignment(Picture(template), Picture(search), result, picture)
     if result.homography is None:
         return _report(result, as_json=False)
     error = corner_distance(result.homography, truth, size_of(template))
@@ -116,19 +134,32 @@ def train(
     paper: Annotated[
         bool, typer.Option("--paper", help="Train the paper's network, which needs a GPU.")
     ] = False,
-    seed: Seed = 0,
+    long: Annotated[
+        bool, typer.Option("--long", help="Train a larger network on larger batches, which needs a GPU.")
+    ] = False,
+    start: Annotated[
+        Path | None,
+        typer.Option("--from", help="Fine-tune the model in this folder, or the word `shipped` for ours."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seed of everything random; 0 by default.")] = None,
 ) -> None:
     """Train on DATA, and keep the weights that do best on a part held out."""
     if find_spec("lightning") is None:
         raise InputError(
             "training needs the `train` extra: run `pip install '.[train]'` in the project's folder"
         )
+    from kornia_sahomo.io.weights import SHIPPED, read_config
     from kornia_sahomo.training import loop
     from kornia_sahomo.training.recipe import Recipe
 
-    recipe = Recipe.paper() if paper else Recipe()
-    recipe = replace(recipe, steps=steps or recipe.steps, seed=seed)
-    reached = loop.train(data, out, recipe, minutes)
+    if paper and long:
+        raise InputError("--paper and --long are different runs; choose one")
+    recipe = Recipe.paper() if paper else Recipe.long() if long else loop.stored_recipe(out) or Recipe()
+    recipe = replace(recipe, steps=steps or recipe.steps, seed=recipe.seed if seed is None else seed)
+    if start:
+        start = SHIPPED if start == Path("shipped") else start
+        recipe = replace(recipe, config=read_config(start))
+    reached = loop.train(data, out, recipe, minutes, start)
     print(f"Trained {reached} of {recipe.steps} steps. Weights: {out}")
 
 

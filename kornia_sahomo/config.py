@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from kornia_sahomo.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,9 @@ class ExtractorConfig:
     stem_stride: int = 4
     widths: tuple[int, ...] = (32, 96)  # the stem's, then each stage's
     stem_blocks: int = 1  # residual convolutions at the stem's resolution
+    # A detour at twice the last stride, where parameters cost a quarter of the time. No blocks, no detour.
+    context_blocks: int = 0
+    context_width: int = 192
     csp_width: int = 96
     csp_blocks: int = 3
     csp_kernel: int = 3  # of each block's first convolution
@@ -26,6 +29,7 @@ class ExtractorConfig:
     norm: Literal["batch", "instance"] = "batch"
     activation: Literal["relu", "gelu"] = "relu"
     local_contrast: bool = True  # removes the exposure and contrast that sensors disagree on
+    brightness: bool = False  # a second input keeps the broad shading, often all that a smooth scene has
 
     @property
     def stride(self) -> int:
@@ -64,6 +68,7 @@ class SAHomoConfig:
     refiner_iterations: int = 1
     refiner_radius: int = 3
     refiner_width: int = 48
+    refiner_dilations: tuple[int, ...] = (1, 1, 1)  # any-size decoder: one residual convolution for each
 
     @classmethod
     def paper(cls) -> SAHomoConfig:
@@ -97,6 +102,20 @@ class SAHomoConfig:
             refiner_width=96,
         )
 
+    @classmethod
+    def large(cls) -> SAHomoConfig:
+        """The compact design with three times the parameters, for a GPU's training budget."""
+        return cls(
+            extractor=ExtractorConfig(context_blocks=4, csp_blocks=2, out_channels=96, brightness=True),
+            attention_heads=3,
+            refiner_extractor=ExtractorConfig(
+                5, 2, (24, 64), stem_blocks=0, csp_width=64, csp_blocks=2, out_channels=48, brightness=True
+            ),
+            refiner_radius=4,
+            refiner_width=64,
+            refiner_dilations=(1, 2, 4, 1),
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """The stored form, as in `config.json`."""
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -106,15 +125,23 @@ class SAHomoConfig:
         """Rebuild a configuration, refusing other format versions and unknown keys."""
         values = dict(stored)
         version = values.pop("format_version", None)
-        if version != FORMAT_VERSION:
-            raise InputError(f"the config has format version {version}; this release reads {FORMAT_VERSION}")
+        if version not in (1, FORMAT_VERSION):
+            raise InputError(f"the config has format version {version}; this release reads 1 and 2")
         try:
+            values = _from_version_1(values) if version == 1 else values
             for name in ("extractor", "refiner_extractor"):
                 if values[name] is not None:
                     values[name] = ExtractorConfig(**_with_tuples(values[name]))
             return cls(**_with_tuples(values))
         except (KeyError, TypeError) as error:
             raise InputError(f"the config is not an SA-Homo config: {error}") from error
+
+
+def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Name the parts that version 1 had no settings for."""
+    plain = {"context_blocks": 0, "brightness": False}
+    extractors = {name: values[name] and values[name] | plain for name in ("extractor", "refiner_extractor")}
+    return values | extractors | {"refiner_dilations": (1, 1, 1)}
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:

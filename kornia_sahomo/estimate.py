@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from kornia_sahomo.alignment.pipeline import align
-from kornia_sahomo.io.images import ImageLike, as_array
+from kornia_sahomo.io.images import ImageLike, read_picture
 from kornia_sahomo.result import HomographyResult
 from kornia_sahomo.sahomo import SAHomo
 
@@ -16,15 +16,24 @@ def _shipped_model() -> SAHomo:
 
 
 def estimate_homography(
-    template: ImageLike, search: ImageLike, *, model: SAHomo | None = None
+    template: ImageLike,
+    search: ImageLike,
+    *,
+    template_mask: ImageLike | None = None,
+    search_mask: ImageLike | None = None,
+    model: SAHomo | None = None,
 ) -> HomographyResult:
     """Find the homography from template pixels to search pixels, or say why there is none.
 
     Each image is a path, an RGB or grey array (H, W[, C]) or a tensor (C, H, W), of any bit depth.
     They may be up to 8x apart in scale either way, at any rotation, and from different sensors.
+    Pixels that are NaN, transparent or zero in the image's mask are left out.
     Pixel centres are integers, so the result goes straight into `cv2.warpPerspective`.
 
     Raises `InputError` for an unreadable image. Finding no answer is a result, not an error.
     """
-    images = as_array(template, "template"), as_array(search, "search image")
+    images = (
+        read_picture(template, "template", template_mask),
+        read_picture(search, "search image", search_mask),
+    )
     return align(_shipped_model() if model is None else model, *images)

@@ -7,6 +7,8 @@ import numpy as np
 
 Size = tuple[int, int]
 
+_LARGEST_PIXEL = 1e8  # the area of one image's pixel in the other
+
 
 def size_of(image: np.ndarray) -> Size:
     return image.shape[1], image.shape[0]
@@ -56,10 +58,10 @@ def depths(homography: np.ndarray, size: Size) -> np.ndarray:
 
 
 def is_proper(homography: np.ndarray, size: Size) -> bool:
-    """Whether the whole image maps to a finite, unmirrored quadrilateral."""
-    if not np.isfinite(homography).all():
-        return False
-    return bool((depths(homography, size) * np.linalg.det(homography) > 0).all())
+    """Whether the whole image maps to a finite, unmirrored quadrilateral that has not collapsed."""
+    with np.errstate(all="ignore"):
+        pixel_areas = (np.linalg.det(homography) / depths(homography, size) ** 3).tolist()
+    return all(1 / _LARGEST_PIXEL < value < _LARGEST_PIXEL for value in pixel_areas)
 
 
 def magnification(homography: np.ndarray, size: Size) -> float:

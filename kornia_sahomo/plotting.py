@@ -10,14 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
 from kornia_sahomo import geometry
-from kornia_sahomo.io.images import to_grey
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.io.images import Picture
 from kornia_sahomo.result import HomographyResult
 
 _PANEL = 640  # px
 
 
-def _eight_bit(image: np.ndarray) -> np.ndarray:
-    return image if image.dtype == np.uint8 else (255 * to_grey(image).clip(0, 1)).astype(np.uint8)
+def _eight_bit(picture: Picture) -> np.ndarray:
+    pixels, shown = picture
+    image = pixels if pixels.dtype == np.uint8 else (255 * to_grey(pixels, shown).clip(0, 1)).astype(np.uint8)
+    return image if shown is None else (image.T * shown.T).T
 
 
 def _thumbnail(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,9 +31,9 @@ def _thumbnail(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.dstack([small] * 3) if small.ndim == 2 else small, geometry.resizing(size, (width, height))
 
 
-def plot_alignment(template: np.ndarray, search: np.ndarray, result: HomographyResult, path: Path) -> None:
+def plot_alignment(close_up: Picture, wide_image: Picture, result: HomographyResult, path: Path) -> None:
     """The template, its outline in the search image, and the two interleaved as a chequerboard."""
-    template, search = _eight_bit(template), _eight_bit(search)
+    template, search = _eight_bit(close_up), _eight_bit(wide_image)
     (close, close_from_template), (wide, wide_from_search) = _thumbnail(template), _thumbnail(search)
     panels = {"template": close, "search image": wide}
     if result.homography is not None:

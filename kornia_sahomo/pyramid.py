@@ -10,14 +10,19 @@ from kornia_sahomo.geometry import Size
 
 # Bilinear sampling aliases little until it skips this many pixels.
 LONGEST_STEP = 1.42
+_NEARBY = np.ones((5, 5), np.uint8)
 
 
 class Pyramid:
-    """Octaves of an image, each made when first needed."""
+    """Octaves of an image, each made when first needed. `shown` is false in the image's gaps."""
 
-    def __init__(self, image: np.ndarray) -> None:
+    def __init__(self, image: np.ndarray, shown: np.ndarray | None = None) -> None:
         self.size = geometry.size_of(image)
         self._octaves = [image]
+        self._shown = None
+        if shown is not None:
+            # Dead pixels and thin lines are filled well enough to be used.
+            self._shown = Pyramid(cv2.morphologyEx(shown * np.uint8(255), cv2.MORPH_CLOSE, _NEARBY))
 
     @property
     def side(self) -> float:
@@ -49,12 +54,22 @@ class Pyramid:
             octave, octave_from_image @ image_from_view, size, flags=flags, borderMode=border
         )
 
-    def coverage(self, image_from_view: np.ndarray, size: Size, margin: float = 0.0) -> np.ndarray:
-        """1 where a view's pixel lies at least `margin` image pixels inside the image, else 0."""
+    def coverage(
+        self, image_from_view: np.ndarray, size: Size, margin: float = 0.0, *, step: float | None = None
+    ) -> np.ndarray:
+        """1 where a view's pixel is in no gap and at least `margin` image pixels inside the image, else 0."""
         width, height = self.size[0] - 2 * margin, self.size[1] - 2 * margin
         # The image as a single pixel: a nearest-neighbour warp then tests every pixel of the view.
         pixel_from_image = geometry.scaling(1 / width, 1 / height) @ geometry.translation(-margin, -margin)
         flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-        return cv2.warpPerspective(
+        inside = cv2.warpPerspective(
             np.ones((1, 1), np.uint8), pixel_from_image @ image_from_view, size, flags=flags
         )
+        if self._shown is None:
+            return inside
+        shown = self._shown.view(image_from_view, size, step=step)
+        return inside & ((cv2.erode(shown, _NEARBY) if margin else shown) > 200)
+
+    @property
+    def has_gaps(self) -> bool:
+        return self._shown is not None

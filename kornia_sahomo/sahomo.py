@@ -13,9 +13,16 @@ from torch import Tensor
 from kornia_sahomo.alignment.pipeline import align
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.errors import InputError
-from kornia_sahomo.io.images import as_array
+from kornia_sahomo.io.images import read_picture
 from kornia_sahomo.io.weights import SHIPPED, find_model, load_weights, read_config, save_network
 from kornia_sahomo.models.network import Network
+
+
+def _masks(data: dict[str, Tensor], side: int) -> list[Tensor] | list[None]:
+    count, masks = len(data[f"image{side}"]), data.get(f"mask{side}")
+    if masks is not None and (masks.ndim not in (3, 4) or len(masks) != count):
+        raise InputError(f"mask{side} must be (B, H, W), like image{side}, not {tuple(masks.shape)}")
+    return [None] * count if masks is None else list(masks)
 
 
 class SAHomo(Network):
@@ -25,7 +32,8 @@ class SAHomo(Network):
     carries no gradient; `stages` is the differentiable pass that training uses.
 
     Input: `image0` (templates) and `image1` (search images), each (B, 1 or 3, H, W) in [0, 1].
-    The two may differ in size and in channels.
+    The two may differ in size and in channels. `mask0` and `mask1`, each (B, H, W), are optional
+    and zero where pixels are to be left out.
 
     Output:
         - `homography` (B, 3, 3): template pixels to search pixels; the identity where refused.
@@ -63,10 +71,11 @@ class SAHomo(Network):
                 "image0 and image1 must both be (B, 1 or 3, H, W) with the same B, "
                 f"not {tuple(templates.shape)} and {tuple(searches.shape)}"
             )
-        results = [
-            align(self, as_array(one), as_array(other))
-            for one, other in zip(templates, searches, strict=True)
-        ]
+        pictures = (
+            [read_picture(image, name, mask) for image, mask in zip(images, _masks(data, side), strict=True)]
+            for side, (name, images) in enumerate((("template", templates), ("search image", searches)))
+        )
+        results = [align(self, *pair) for pair in zip(*pictures, strict=True)]
         dtype = torch.promote_types(templates.dtype, torch.float32)
 
         def joined(arrays: list[np.ndarray], *shape: int) -> Tensor:

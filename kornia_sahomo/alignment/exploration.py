@@ -1,71 +1,43 @@
-"""The order in which zooms, turns and directions are tried, and when to stop."""
+"""Carrying out a plan: which proposals are examined, and when to stop."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import CREDIBLE, LIKELY, Candidate, examine
+from kornia_sahomo.alignment.growth import ZOOMS, grow_places
 from kornia_sahomo.alignment.mismatch import EXACT, OUTCLASSED, Mismatch
+from kornia_sahomo.alignment.plan import MAIN, Growth, Plan, Sweep
 from kornia_sahomo.alignment.proposals import Encoder, Guess, strongest_first
 from kornia_sahomo.alignment.repeats import find_repeats, walk_lattice
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
-# Sides, in px, at which the close-up and the wide image are shown. Their ratio is the zoom tried.
-Levels = tuple[tuple[int, int], ...]
-_MAIN: Levels = ((128, 160), (128, 288), (96, 288), (96, 432), (64, 432))
-_FINE: Levels = (
-    (224, 288),
-    (208, 448),
-    (160, 544),
-    (128, 672),
-    (88, 672),
-)  # for fine grids and weak likeness
-_DEEP: Levels = ((72, 900), (72, 1300))  # a small crop of a large image
-_TURNS = (90, 270, 180, 45, 315, 135, 225)  # the network bridges the 22.5 degrees between them
-_MOST_ENLARGEMENT = 2.7
-
 _STRONG, _WEAK = 2.5, 0.3  # proposals' strengths: examined at once; never examined
 _SAME_PLACE = 0.06  # of the footprint's side
-_MOST_WALKS = 3
 _WORTH_A_WALK = 3.3  # support
-
-
-class Sweep(NamedTuple):
-    levels: Levels
-    turns: tuple[int, ...] = (0,)
-    swapped: bool = False  # whether the search image is the close-up
-    examined: int = 3  # how many of its weaker proposals
-    refiner_sides: tuple[int, ...] = (96, 160)
-    most_enlargement: float = _MOST_ENLARGEMENT  # of the wide image; beyond it a level has nothing to add
-
-
-SWEEPS = (
-    Sweep(_MAIN),
-    Sweep(_FINE, refiner_sides=(160,)),
-    Sweep(_MAIN, _TURNS, examined=4),
-    Sweep(_MAIN, swapped=True, examined=2),
-    Sweep(_MAIN, _TURNS, swapped=True, examined=2),
-    Sweep(_DEEP, examined=2, most_enlargement=1.1),
-)
+_SOME_BAY, _NEARLY_EXACT = 0.4, 0.03  # mismatches of a grown place: walked from; examined
 
 
 class Exploration:
     """Collects distinct candidates for one pair, best first."""
 
-    def __init__(self, network: Network, template: Pyramid, search: Pyramid) -> None:
-        self.network = network
+    def __init__(self, network: Network, template: Pyramid, search: Pyramid, plan: Plan) -> None:
+        self.network, self.template, self.search, self.plan = network, template, search, plan
         self.encoders = Encoder(network, template), Encoder(network, search)
         self.candidates: list[Candidate] = []
+        self._mismatches = {template: Mismatch(template, search), search: Mismatch(search, template)}
         self._tried: list[tuple[Pyramid, np.ndarray]] = []
         self._walked_from: list[Candidate] = []
 
-    def run(self, sweeps: tuple[Sweep, ...] = SWEEPS) -> list[Candidate]:
-        for sweep in sweeps:
-            self._sweep(sweep)
+    def run(self) -> list[Candidate]:
+        for stage in self.plan.stages:
+            self._tried.clear()  # another resolution may succeed where the last failed
+            if isinstance(stage, Sweep):
+                self._sweep(stage)
+            else:
+                self._grow(stage)
             self._examine_repeats()
             if self._is_decided():
                 break
@@ -79,34 +51,33 @@ class Exploration:
         return best if best.support > LIKELY and all(rival.support < CREDIBLE for rival in rivals) else None
 
     def _is_decided(self) -> bool:
-        if self.candidates and self.candidates[0].mismatch < EXACT:
+        if self.candidates and self.candidates[0].mismatch < EXACT and self.candidates[0].support > CREDIBLE:
             return True
         leader = self._lone_leader()
         return leader is not None and leader.same_picture and leader.mismatch < OUTCLASSED * EXACT
 
-    def _is_worth_trying(self, sweep: Sweep, wide: Pyramid, close_side: int, wide_side: int) -> bool:
-        if wide_side > max(sweep.most_enlargement * wide.side, _MAIN[0][1]):
-            return False
+    def _is_worth_trying(self, wide: Pyramid, zoom: float, turns: tuple[int, ...]) -> bool:
         if (leader := self._lone_leader()) is None:
             return True
         # This may yet be a look-alike, nearer or farther off, or a symmetric scene the wrong way up.
-        zoom_error = abs(np.log(leader.footprint / wide.side * wide_side / close_side))
-        return leader.search is wide and zoom_error < (0.35 if len(sweep.turns) > 1 else 1.0)
+        zoom_error = abs(np.log(leader.footprint / wide.side * zoom))
+        return leader.search is wide and zoom_error < (1.0 if 0 in turns else 0.35)
 
     def _sweep(self, sweep: Sweep) -> None:
         close, wide = self.encoders[::-1] if sweep.swapped else self.encoders
-        mismatch = Mismatch(close.image, wide.image)
+        widest = max(sweep.most_enlargement * wide.image.side, MAIN[0][1])
         guesses: list[Guess] = []
-        self._tried.clear()  # another resolution may succeed where the last failed
 
         def examine_best(guesses: list[Guess], least_strength: float, budget: int) -> None:
             for proposal in strongest_first(guesses, least_strength):
-                budget -= self._examine(mismatch, proposal.search_from_template, sweep.refiner_sides)
+                budget -= self._examine(close.image, proposal.search_from_template, sweep.refiner_sides)
                 if budget == 0 or self._is_decided():
                     return
 
         for close_side, wide_side in sweep.levels:
-            if not self._is_worth_trying(sweep, wide.image, close_side, wide_side):
+            if wide_side > widest or not self._is_worth_trying(
+                wide.image, wide_side / close_side, sweep.turns
+            ):
                 continue
             fresh = [Guess(self.network, close(close_side, turn), wide(wide_side)) for turn in sweep.turns]
             guesses += fresh
@@ -117,37 +88,56 @@ class Exploration:
                 return
         examine_best(guesses, _WEAK, 1 if self._lone_leader() else sweep.examined)
 
+    def _grow(self, growth: Growth) -> None:
+        template, search, mismatch = self.template, self.search, self._mismatches[self.template]
+        zooms = [zoom for zoom in ZOOMS if self._is_worth_trying(search, zoom, growth.turns)]
+        for share in growth.shares if zooms else ():
+            grown = grow_places(template, search, share, growth.turns, zooms)
+            places = sorted(((mismatch(place), place) for place in grown), key=lambda found: found[0])
+            if places and EXACT < places[0][0] < _SOME_BAY and self.plan.walks:
+                places += walk_lattice(mismatch, places[0][1], find_repeats(template, search, places[0][1]))
+            for value, place in sorted(places, key=lambda found: found[0])[:2]:
+                if value < _NEARLY_EXACT and not self._is_outclassed(value):
+                    self._examine(template, place, (160, 288), _SAME_PLACE / 4, same_picture_only=True)
+            if self._is_decided():
+                return
+
+    def _is_outclassed(self, mismatch: float) -> bool:
+        return bool(self.candidates) and mismatch > OUTCLASSED * self.candidates[0].mismatch
+
     def _examine_repeats(self) -> None:
         """Set the leader against its look-alikes, and a new leader against its own."""
-        for _ in range(_MOST_WALKS if self.candidates else 0):
+        for _ in range(self.plan.walks if self.candidates else 0):
             best, *rivals = self.candidates
             if any(_are_twins(best, walked) for walked in self._walked_from) or best.support < _WORTH_A_WALK:
                 return
             self._walked_from.append(best)
-            start, mismatch = best.placement.homography, Mismatch(best.template, best.search)
+            start = best.placement.homography
             repeats = find_repeats(best.template, best.search, start) + [
                 rival.placement.homography
                 for rival in rivals
                 if rival.template is best.template and rival.support > CREDIBLE
             ]
-            for value, place in walk_lattice(mismatch, start, repeats)[:3]:
-                if value < OUTCLASSED * self.candidates[0].mismatch:
-                    self._examine(mismatch, place, (96, 160), same_place=_SAME_PLACE / 4)
+            for value, place in walk_lattice(self._mismatches[best.template], start, repeats)[:3]:
+                if not self._is_outclassed(value):
+                    self._examine(best.template, place, (96, 160), _SAME_PLACE / 4)
 
     def _examine(
         self,
-        mismatch: Mismatch,
+        close: Pyramid,
         start: np.ndarray,
         sides: tuple[int, ...],
         same_place: float = _SAME_PLACE / 2,
+        same_picture_only: bool = False,
     ) -> bool:
         """Returns whether the place was new."""
-        close = mismatch.template
         known = self._tried + [(other.template, other.placement.homography) for other in self.candidates]
         if any(image is close and _same_place(close, start, tried, same_place) for image, tried in known):
             return False
         self._tried.append((close, start))
-        if found := examine(self.network, mismatch, start, sides):
+        found = examine(self.network, self._mismatches[close], start, sides)
+        # A place chosen for its intensities would outrank a true match across sensors.
+        if found and (found.same_picture or not same_picture_only):
             twins = [other for other in self.candidates if _are_twins(found, other)]
             others = [other for other in self.candidates if not any(other is twin for twin in twins)]
             best = max([found, *twins], key=lambda candidate: candidate.evidence)

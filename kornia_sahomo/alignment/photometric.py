@@ -102,6 +102,8 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
     # A slightly finer octave keeps the moving image as sharp as the fixed one.
     moving = fine.view(fine_from_crop, size, step=step / 1.25)
     valid = fine.coverage(fine_from_crop, size, min(_MARGIN * step, min(fine.size) / 4))
+    if coarse.has_gaps:
+        valid &= coarse.coverage(coarse_from_crop, size, 1.0)
     valid[:2] = valid[-2:] = valid[:, :2] = valid[:, -2:] = 0
     fixed, moving = (cv2.GaussianBlur(image, (5, 5), _SMOOTHING) for image in (fixed, moving))
 

@@ -2,57 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import numpy as np
-import torch
-
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.exploration import Exploration
 from kornia_sahomo.alignment.finish import finish
 from kornia_sahomo.alignment.fixed_size import single_pass
+from kornia_sahomo.alignment.plan import PLAN, Plan
 from kornia_sahomo.alignment.verdict import doubt_about_match, doubt_about_precision
-from kornia_sahomo.io.images import to_grey
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.io.images import Picture
 from kornia_sahomo.models.network import Network
-from kornia_sahomo.models.precision import fastest_precision
+from kornia_sahomo.models.precision import inference
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.result import HomographyResult
 
 SMALLEST_SIDE = 24
 
 
-@contextmanager
-def inference(network: Network) -> Iterator[None]:
-    """Evaluation mode, also inside a parent module that is training: batch statistics must not move."""
-    training = [module for module in network.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        with torch.no_grad(), fastest_precision(network):
-            yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-def align(network: Network, template: np.ndarray, search: np.ndarray) -> HomographyResult:
+def align(network: Network, template: Picture, search: Picture, plan: Plan = PLAN) -> HomographyResult:
     """Propose with SDBM, refine with IHERM, choose, finish, and refuse if in doubt."""
     images = []
-    for name, image in (("template", template), ("search image", search)):
+    for name, (image, shown) in (("template", template), ("search image", search)):
         if min(image.shape[:2]) < SMALLEST_SIDE:
             return HomographyResult(
                 False, f"the {name} is too small: each side needs {SMALLEST_SIDE} px or more"
             )
-        grey = to_grey(image)
+        grey = to_grey(image, shown)
         if not grey.any():
             return HomographyResult(False, f"the {name} is blank")
-        images.append(Pyramid(grey))
+        images.append(Pyramid(grey, shown))
     with inference(network):
         candidates = (
             single_pass(network, *images)
             if network.config.image_size
-            else Exploration(network, *images).run()
+            else Exploration(network, images[0], images[1], plan).run()
         )
         if doubt := doubt_about_match(candidates):
             return HomographyResult(False, doubt)

@@ -14,6 +14,7 @@ from torch import Tensor
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.views import Frame, as_numpy, frame_around, render
 from kornia_sahomo.geometry import Size
+from kornia_sahomo.models.attention import Prepared
 from kornia_sahomo.models.fitting import ransac_homography
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
@@ -35,7 +36,7 @@ class Proposal(NamedTuple):
 
 class Encoded(NamedTuple):
     frame: Frame
-    tokens: Tensor
+    tokens: Prepared
     valid: Tensor
 
 

@@ -45,8 +45,8 @@ def refine(
     if frame is None:
         return None
     search_frame = frame.mapped(search_from_template)
-    pixels, _ = render(network, template, frame)
-    _, before, field = network.refine(pixels, *render(network, search, search_frame))[-1]
+    (pixels, own), (warped, valid) = render(network, template, frame), render(network, search, search_frame)
+    _, before, field = network.refine(pixels, warped, own * valid)[-1]
     assert field is not None
     visible = as_numpy(field.logits[0]) > -20
     if visible.sum() < 16:

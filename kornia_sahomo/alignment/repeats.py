@@ -90,7 +90,7 @@ def walk_lattice(
     def visit(guess: np.ndarray) -> None:
         if not is_new(guess):
             return
-        options = [option for option in (mismatch.nudge(guess), guess) if is_new(option)]
+        options = [option for option in (mismatch.nudge(guess).homography, guess) if is_new(option)]
         places.append(min(((mismatch(option), option) for option in options), key=lambda place: place[0]))
         seen.append(geometry.transform(places[-1][1], probes))
         heappush(frontier, (places[-1][0], len(places) - 1))

@@ -1,98 +1,135 @@
-"""Invented sensors: what a colour image might look like through something other than a camera."""
+"""Invented sensors: what colour images might look like through something other than a camera.
+
+Everything takes (B, C, H, W) batches, so that a GPU does not wait for its data.
+"""
 
 from __future__ import annotations
 
-import cv2
-import numpy as np
+from math import pi
 
-from kornia_sahomo.io.images import LUMA
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.grey import LUMA
+from kornia_sahomo.models.extractor import standardise
 
-def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
-    return cv2.GaussianBlur(image, (0, 0), sigma)
-
-
-def _standardise(image: np.ndarray, floor: float = 0.01) -> np.ndarray:
-    mean, deviation = (float(value[0, 0]) for value in cv2.meanStdDev(image))
-    return (image - mean) / (deviation + floor)
-
-
-def _smooth_field(rng: np.random.Generator, like: np.ndarray, knots: int) -> np.ndarray:
-    coarse = rng.standard_normal((knots, knots), np.float32)
-    return cv2.resize(coarse, like.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+_BLUR_REACH = 5  # px
+_MATERIALS = 6
 
 
-def _mix(rgb: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return cv2.transform(rgb, weights[None].astype(np.float32))
+def _blur(images: Tensor, sigma: Tensor) -> Tensor:
+    """A Gaussian of each image's own width."""
+    taps = torch.arange(-_BLUR_REACH, _BLUR_REACH + 1, device=images.device)
+    kernels = (-((taps / sigma) ** 2) / 2).softmax(dim=-1).repeat_interleave(images.shape[1], dim=0)
+    planes = F.pad(images, (_BLUR_REACH,) * 4, mode="replicate").flatten(0, 1)[None]
+    for kernel in (kernels, kernels.mT):
+        planes = F.conv2d(planes, kernel, groups=len(kernel))
+    return planes.reshape(images.shape)
 
 
-def _band(rng: np.random.Generator, rgb: np.ndarray, colourfulness: float) -> np.ndarray:
+def _band(chance: Chance, rgb: Tensor, colourfulness: float = 1.5) -> Tensor:
     """Brightness plus a random colour difference, as when leaves glow in near infrared."""
-    difference = rng.normal(0, colourfulness, 3)
-    return _mix(rgb, LUMA + difference - difference.mean())
+    weights = chance.normal(rgb, colourfulness, 3)
+    weights -= weights.mean(dim=1, keepdim=True)
+    for channel, share in enumerate(LUMA.tolist()):
+        weights[:, channel] += share
+    return (rgb * weights).sum(dim=1, keepdim=True)
 
 
-def _regions(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+def _regions(chance: Chance, rgb: Tensor) -> Tensor:
     """A soft mask whose border follows the outlines of things in the picture."""
-    level = _standardise(_blur(_band(rng, rgb, 2.5), rng.uniform(0.6, 2.0)))
-    level += rng.uniform(0, 0.5) * _smooth_field(rng, level, 4) + rng.normal(0, 0.6)
-    return np.clip(level * rng.uniform(1.5, 6) + 0.5, 0, 1)
+    level = standardise(_blur(_band(chance, rgb, 2.5), chance.uniform(rgb, 0.6, 2.0)))
+    level += chance.uniform(rgb, 0, 0.5) * chance.field(rgb, 4) + chance.normal(rgb, 0.6)
+    return (level * chance.uniform(rgb, 1.5, 6) + 0.5).clamp(0, 1)
 
 
-def _emissive(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+def _emissive(chance: Chance, rgb: Tensor) -> Tensor:
     """Each region has its own level and its own texture, perhaps inverted, as in a thermal image."""
+    lowest_gain = torch.where(chance.happens(rgb, 0.3), 0.2, -0.9)
 
-    def material() -> np.ndarray:
-        gain = float(rng.choice([-1, 1], p=[0.4, 0.6])) * rng.uniform(0.05, 1)
-        return gain * _standardise(_band(rng, rgb, 1.2)) + rng.normal(0, 0.8)
+    def material() -> Tensor:
+        gain = lowest_gain + (1 - lowest_gain) * chance.uniform(rgb, 0, 1)
+        return gain * standardise(_band(chance, rgb, 1.2)) + chance.normal(rgb, 0.8)
 
     image = material()
-    for _ in range(rng.integers(1, 4)):
-        image += _regions(rng, rgb) * (material() - image)
-    return image + rng.uniform(0, 0.5) * _smooth_field(rng, image, int(rng.integers(3, 9)))
+    for probability in (1.0, 0.7, 0.4):
+        image = image.lerp(material(), _regions(chance, rgb) * chance.happens(rgb, probability))
+    return image + chance.uniform(rgb, 0, 0.5) * chance.field(rgb, 5)
 
 
-def _folded(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
+def _segmented(chance: Chance, rgb: Tensor) -> Tensor:
+    """Pixels join the most alike of a few others, and each group is one material with faint texture."""
+    smooth = _blur(rgb, chance.log_uniform(rgb, 0.5, 2.5))
+    traits = [standardise(_band(chance, smooth, colourfulness)) for colourfulness in (0.3, 3.0, 3.0)]
+    pixels = torch.cat([*traits, chance.field(rgb, 3)], dim=1).flatten(2)
+    chosen = (chance.uniform(rgb, 0, pixels.shape[-1] - 1, _MATERIALS)).long().view(-1, 1, _MATERIALS)
+    centres = pixels.take_along_dim(chosen, dim=-1).mT
+    closeness = (centres @ pixels - centres.square().sum(dim=-1, keepdim=True) / 2).unflatten(
+        -1, rgb.shape[2:]
+    )
+    shares = (closeness * chance.log_uniform(rgb, 2, 20)).softmax(dim=1)
+    level, gain = ((shares * chance.normal(rgb, 1, _MATERIALS)).sum(dim=1, keepdim=True) for _ in range(2))
+    return level + chance.log_uniform(rgb, 0.1, 1.5) * gain * standardise(_band(chance, rgb, 0.5))
+
+
+def _folded(chance: Chance, rgb: Tensor) -> Tensor:
     """A tone curve that rises and falls, and drifts across the image."""
-    level = _standardise(_band(rng, rgb, 1.0)) * rng.uniform(0.5, 1.6)
-    return np.sin(level + rng.uniform(0, 2 * np.pi) + rng.uniform(0, 1) * _smooth_field(rng, level, 3))
+    level = standardise(_band(chance, rgb, 1.0)) * chance.uniform(rgb, 0.5, 1.6)
+    return (level + chance.uniform(rgb, 0, 2 * pi) + chance.uniform(rgb, 0, 1) * chance.field(rgb, 3)).sin()
 
 
-def _with_clutter(rng: np.random.Generator, image: np.ndarray, rgb: np.ndarray) -> np.ndarray:
-    """Add structure that the other sensor does not see, such as shadows, paint or warm spots."""
-    elsewhere = cv2.flip(rgb, int(rng.integers(-1, 2)))
-    clutter = _regions(rng, elsewhere) * 2 if rng.random() < 0.5 else _standardise(_mix(elsewhere, LUMA))
-    where = np.clip(_smooth_field(rng, image, 4) + 0.3, 0, 1)
-    return _standardise(image) + rng.normal(0, 0.6) * clutter * where
+def _outlined(chance: Chance, rgb: Tensor) -> Tensor:
+    """Edges and roughness stand out, as in radar or on a map."""
+    image = standardise(_band(chance, rgb, 1.0))
+    rough = (image - _blur(image, chance.uniform(rgb, 0.8, 2.5))).abs().sqrt()
+    rough = standardise(_blur(rough, chance.uniform(rgb, 0.5, 1.5)))
+    return rough * chance.normal(rgb, 1).sign() + chance.normal(rgb, 0.6) * image
 
 
-def invent_modality(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Float RGB in [0, 1] to the grey image of a random sensor."""
-    kind = rng.random()
-    if kind < 0.25:
-        image = _band(rng, rgb, 1.5)
-    elif kind < 0.8:
-        image = _emissive(rng, rgb)
-    else:
-        image = _folded(rng, rgb)
-    if rng.random() < 0.5:
-        image = _with_clutter(rng, image, rgb)
-    return np.clip(0.5 + rng.uniform(0.08, 0.28) * _standardise(image, 0.03), 0, 1)
+_SENSORS = {_band: 0.14, _emissive: 0.38, _segmented: 0.28, _folded: 0.12, _outlined: 0.08}
 
 
-def camera(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Float RGB in [0, 1] to grey, through slightly varying colour filters."""
-    return np.clip(_band(rng, rgb, 0.15), 0, 1)
+def _elsewhere(rgb: Tensor) -> Tensor:
+    """For each image, one that has nothing to do with it."""
+    return rgb.roll(1, dims=0).mT.flip(-1)
 
 
-def degrade(rng: np.random.Generator, grey: np.ndarray) -> np.ndarray:
-    """Random exposure, blur, noise and speckle."""
-    if rng.random() < 0.3:
-        grey = _blur(grey, rng.uniform(0.4, 1.5))
-    grey = cv2.pow(grey, float(np.exp(rng.normal(0, 0.25))))
-    if rng.random() < 0.15:
-        grey = np.minimum(grey * rng.uniform(1, 1.8), 1)
-    noise = rng.standard_normal(grey.shape, np.float32)
-    if rng.random() < 0.06:
-        return np.clip(grey * (1 + rng.uniform(0.05, 0.3) * noise), 0, 1)
-    return grey * rng.uniform(0.6, 1) + float(np.exp(rng.uniform(np.log(0.001), np.log(0.02)))) * noise
+def invent_modality(chance: Chance, rgb: Tensor) -> Tensor:
+    """Square RGB images in [0, 1] to the grey images of random sensors."""
+    counts = chance.host.multinomial(len(rgb), list(_SENSORS.values())).tolist()
+    parts = zip(_SENSORS, rgb.split(counts), strict=True)
+    image = standardise(torch.cat([sensor(chance, part) for sensor, part in parts if len(part)]))
+    # Structure that the other sensor does not see, such as paint or warm spots.
+    unseen = _elsewhere(rgb)
+    clutter = torch.where(
+        chance.happens(rgb, 0.4), 2 * _regions(chance, unseen), standardise(_band(chance, unseen))
+    )
+    strength = chance.normal(rgb, 0.7) * chance.happens(rgb, 0.55)
+    image += strength * clutter * (chance.field(rgb, 4) + 0.5).clamp(0, 1)
+    return (0.5 + chance.uniform(rgb, 0.08, 0.3) * standardise(image)).clamp(0, 1)
+
+
+def camera(chance: Chance, rgb: Tensor) -> Tensor:
+    """Square RGB images in [0, 1] to grey, now and then with shadows, glare or something in the way."""
+    grey, unseen = _band(chance, rgb, 0.15), _elsewhere(rgb)
+    shadow = _regions(chance, unseen) * chance.uniform(rgb, 0.2, 0.8) * chance.happens(rgb, 0.12)
+    glare = chance.field(rgb, 4).relu().square() * chance.uniform(rgb, 0, 0.6) * chance.happens(rgb, 0.12)
+    hidden = (8 * chance.field(rgb, 4) - chance.uniform(rgb, 2, 8)).clamp(0, 1) * chance.happens(rgb, 0.08)
+    return (grey * (1 - shadow) + glare).lerp(unseen[:, 1:2], hidden).clamp(0, 1)
+
+
+def degrade(chance: Chance, grey: Tensor) -> Tensor:
+    """Random exposure, noise, speckle, blur and sharpening."""
+    grey = grey ** chance.normal(grey, 0.3).exp()
+    grey = (grey * (1 + chance.uniform(grey, 0, 1.2) * chance.happens(grey, 0.15))).clamp_max(1)
+    grain = chance.noise(*grey.shape)
+    speckle = chance.uniform(grey, 0.05, 0.35) * chance.happens(grey, 0.06)
+    grey = grey + (speckle * grey + chance.log_uniform(grey, 0.001, 0.03)) * grain
+    blurred = _blur(grey, chance.log_uniform(grey, 0.5, 2.2))
+    sharpening = chance.uniform(grey, -1.5, 0) * chance.happens(grey, 0.15)
+    grey = grey.lerp(blurred, torch.where(chance.happens(grey, 0.35), 1.0, sharpening))
+    # Inference stretches each image over [0, 1], which leaves a crop of it anywhere from faint to full.
+    grey = grey * chance.log_uniform(grey, 0.4, 1.8)
+    return grey + chance.log_uniform(grey, 0.0005, 0.006) * grain.flip(-1)

@@ -3,55 +3,100 @@
 from __future__ import annotations
 
 import os
+import struct
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
 from kornia_sahomo.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-ImageLike: TypeAlias = "str | os.PathLike[str] | np.ndarray | Tensor"
+ImageLike: TypeAlias = "str | os.PathLike[str] | np.ndarray | Tensor | Image.Image"
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 MOST_PIXELS = 1 << 30  # OpenCV's own limit, which it checks on a file's header
+# For each EXIF orientation: anticlockwise quarter turns, and whether a mirroring follows.
+_UPRIGHT = {
+    2: (0, True),
+    3: (2, False),
+    4: (2, True),
+    5: (3, True),
+    6: (3, False),
+    7: (1, True),
+    8: (1, False),
+}
 
 
-def _decode(path: Path, flags: int) -> np.ndarray:
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (H, W) or RGB (H, W, 3), at its own bit depth
+    shown: np.ndarray | None = None  # (H, W), false in the gaps; None if there are none
+
+
+def _decode(path: Path, flags: int) -> tuple[np.ndarray, bytes]:
+    """The pixels, and the EXIF block if there is one."""
     try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        image, kinds, blocks = cv2.imdecodeWithMetadata(np.fromfile(path, np.uint8), flags)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except cv2.error as error:
         raise InputError(f"{path} is empty, damaged or larger than {MOST_PIXELS:,} pixels") from error
     if image is None:
         raise InputError(f"{path} is damaged, or is not an image of one to four bands")
-    return image
+    return image, bytes(dict(zip(np.ravel(kinds), blocks, strict=True)).get(cv2.IMAGE_METADATA_EXIF, b""))
 
 
 def read_rgb(path: Path) -> np.ndarray:
     """8-bit RGB, turned as its EXIF tag says."""
-    return _decode(path, cv2.IMREAD_COLOR_RGB)
+    return _decode(path, cv2.IMREAD_COLOR_RGB)[0]
 
 
-def as_array(image: ImageLike, name: str = "image") -> np.ndarray:
-    """An (H, W) or RGB (H, W, 3) array at its own bit depth. Files are turned as their EXIF tag says."""
+def _from_file(path: Path) -> np.ndarray:
+    # OpenCV keeps the opacity only in the mode in which it ignores the orientation.
+    image, block = _decode(path, cv2.IMREAD_UNCHANGED)
+    tags = Image.Exif()
+    with suppress(SyntaxError, struct.error):  # viewers show such a file as it is stored
+        tags.load(block)
+    turns, mirrored = _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1), (0, False))
+    if image.ndim == 3 and image.shape[2] >= 3:
+        image[..., [0, 2]] = image[..., [2, 0]]
+    return np.rot90(image, turns)[:, :: -1 if mirrored else 1]
+
+
+def _from_tensor(tensor: Tensor, name: str) -> np.ndarray:
+    if tensor.ndim not in (2, 3) or (tensor.ndim == 3 and len(tensor) > 4):
+        raise InputError(
+            f"the {name} tensor must be (C, H, W) with 1 to 4 channels, not {tuple(tensor.shape)}"
+        )
+    tensor = tensor.detach().cpu()
+    tensor = tensor.float() if tensor.is_floating_point() else tensor
+    return (tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy()
+
+
+def _from_pillow(image: Image.Image, name: str) -> np.ndarray:
+    # A palette's indices, or CMYK and the like, are not brightness.
+    plain = image.mode in ("1", "L", "RGB", "F") or image.mode.startswith("I")
+    try:
+        image.load()
+        return np.asarray(image if plain else image.convert("RGBA"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the {name}: {error}") from error
+
+
+def _bands(image: ImageLike, name: str) -> np.ndarray:
+    """(H, W, C), which may be a masked array."""
     if isinstance(image, str | os.PathLike):
-        array = _decode(Path(image), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-        array = cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if array.ndim == 3 else array
+        array = _from_file(Path(image))
+    elif isinstance(image, Image.Image):
+        array = _from_pillow(image, name)
     elif hasattr(image, "detach"):  # a tensor; naming the class would import torch before input is checked
-        tensor = image.detach().cpu()
-        if tensor.ndim not in (2, 3) or (tensor.ndim == 3 and len(tensor) > 4):
-            raise InputError(
-                f"the {name} tensor must be (C, H, W) with 1 to 4 channels, not {tuple(tensor.shape)}"
-            )
-        tensor = tensor.float() if tensor.is_floating_point() else tensor
-        array = (tensor.movedim(0, -1) if tensor.ndim == 3 else tensor).numpy()
+        array = _from_tensor(image, name)  # type: ignore[arg-type]
     else:
-        array = np.asarray(image if hasattr(image, "__array_interface__") else None)
+        array = np.asanyarray(image if hasattr(image, "__array_interface__") else None)
     if array.dtype.kind not in "buif":
         raise InputError(
             f"the {name} must be a path, an array of numbers or a tensor, not {type(image).__name__}"
@@ -62,30 +107,24 @@ def as_array(image: ImageLike, name: str = "image") -> np.ndarray:
         )
     if array.shape[0] * array.shape[1] > MOST_PIXELS:
         raise InputError(f"the {name} has more than {MOST_PIXELS:,} pixels")
-    if array.ndim == 2:
-        return array
-    return array[..., :3] if array.shape[2] >= 3 else array[..., 0]
+    return np.atleast_3d(array if np.ma.isMaskedArray(array) else np.asarray(array))
 
 
-def to_grey(image: np.ndarray) -> np.ndarray:
-    """Float32 luma with its bulk stretched over [0, 1], whatever its units. NaN becomes a typical level."""
-    may_have_gaps = image.dtype.kind == "f"
-    if image.dtype not in (np.uint8, np.uint16, np.float32):
-        image = image.astype(np.float64, copy=False)
-    if image.ndim == 3:
-        # cvtColor is much the faster, but takes no float64.
-        image = image @ LUMA if image.dtype == np.float64 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    grey = image.astype(np.promote_types(image.dtype, np.float32), order="C")
-    step = max(1, int(np.sqrt(grey.size) / 128))
-    sample = grey[::step, ::step]
-    sample = np.sort(sample[np.isfinite(sample)])
-    if not len(sample):
-        return np.zeros(grey.shape, np.float32)
-    low, middle, high = (float(sample[int(share * (len(sample) - 1))]) for share in (0.002, 0.5, 0.998))
-    if may_have_gaps:
-        np.copyto(grey, middle, where=~np.isfinite(grey))
-    if low == high:
-        low, high = float(grey.min()), float(grey.max())
-    grey -= low
-    grey *= 1 / ((high - low) or 1.0)
-    return np.clip(grey, -1, 2, out=grey).astype(np.float32, copy=False)
+def read_picture(image: ImageLike, name: str = "image", mask: ImageLike | None = None) -> Picture:
+    """Gaps are where `mask` or the opacity is zero, a masked array is masked, or a value is not finite."""
+    bands = _bands(image, name)
+    values, colours = np.ma.getdata(bands), 3 if bands.shape[2] >= 3 else 1
+    conditions = []
+    if values.dtype.kind == "f" and not np.isfinite(values.min() + values.max()):
+        conditions.append(np.isfinite(values[..., :colours]).all(axis=-1))
+    if np.ma.is_masked(bands):
+        conditions.append(~np.ma.getmaskarray(bands)[..., :colours].any(axis=-1))
+    if values.shape[2] > colours and values[..., -1].any():  # a band of zeros is padding, not opacity
+        conditions.append(values[..., -1] != 0)
+    if mask is not None:
+        marks, marked = read_picture(mask, f"{name}'s mask")
+        if marks.shape[:2] != values.shape[:2]:
+            raise InputError(f"the {name}'s mask must be {values.shape[:2]}, like it, not {marks.shape[:2]}")
+        conditions.append(np.atleast_3d(marks).any(axis=-1) & (True if marked is None else marked))
+    shown = np.logical_and.reduce(conditions)
+    return Picture(values[..., :3] if colours == 3 else values[..., 0], None if shown.all() else shown)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple, cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -41,6 +43,15 @@ class MultiScaleAggregation(nn.Module):
         return torch.cat([x, *wider], dim=-1)
 
 
+class Prepared(NamedTuple):
+    """A map with its terms of equation 1, none of which depends on the map that it will meet."""
+
+    tokens: Tensor
+    query: Tensor
+    summary: Tensor  # keys times values, projected
+    key_means: Tensor  # a column for each head
+
+
 class MultiScaleLinearAttention(nn.Module):
     """Equation 1 for every head at every scale, projected back to the input's width."""
 
@@ -52,20 +63,20 @@ class MultiScaleLinearAttention(nn.Module):
         self.value = nn.Linear(width, width, bias=False)
         self.merge = nn.Linear(self.layout[0] * width, width, bias=False)
 
-    def forward(self, x: Tensor, source: Tensor) -> Tensor:
+    def prepare(self, x: Tensor) -> Prepared:
         scales, heads, depth = self.layout
-        query = F.elu(self.query(x)).flatten(1, 2) + 1
-        key = F.elu(self.key(source)).flatten(1, 2) + 1
-        value = self.value(source).flatten(1, 2)
+        query, key = (F.elu(layer(x)).flatten(1, 2) + 1 for layer in (self.query, self.key))
+        value = self.value(x).flatten(1, 2)
         # Heads are split, and the projection applied, on the small summary instead of on every token.
         summary = (key.mT @ value / key.shape[1]).view(-1, scales, heads, depth, heads, depth)
         projected = torch.einsum("bshdhe,oshe->bshdo", summary, self.merge.weight.view(-1, *self.layout))
-        own_head = torch.eye(scales * heads, dtype=key.dtype, device=key.device).repeat_interleave(
-            depth, dim=0
-        )
-        normaliser = query @ (key.mean(dim=1)[..., None] * own_head) + _EPSILON
-        query = (query.unflatten(-1, (-1, depth)) / normaliser[..., None]).flatten(2)
-        return (query @ projected.flatten(1, 3)).view(x.shape)
+        own_head = torch.eye(scales * heads, dtype=key.dtype, device=key.device).repeat_interleave(depth, 0)
+        return Prepared(x, query, projected.flatten(1, 3), key.mean(dim=1)[..., None] * own_head)
+
+    def forward(self, x: Prepared, source: Prepared) -> Tensor:
+        normaliser = x.query @ source.key_means + _EPSILON
+        query = (x.query.unflatten(-1, (-1, self.layout[-1])) / normaliser[..., None]).flatten(2)
+        return (query @ source.summary).view(x.tokens.shape)
 
 
 class AttentionBlock(nn.Module):
@@ -85,9 +96,9 @@ class AttentionBlock(nn.Module):
         # A quiet start lets the extractor's features reach the similarity matrix unscrambled.
         nn.init.constant_(self.output_norm.weight, 0.1)
 
-    def forward(self, x: Tensor, source: Tensor) -> Tensor:
+    def forward(self, x: Prepared, source: Prepared) -> Tensor:
         message = self.attention_norm(self.attention(x, source))
-        return x + self.output_norm(self.feed_forward(torch.cat([x, message], dim=-1)))
+        return x.tokens + self.output_norm(self.feed_forward(torch.cat([x.tokens, message], dim=-1)))
 
 
 class MLAC(nn.Module):
@@ -100,15 +111,19 @@ class MLAC(nn.Module):
         self.own = nn.ModuleList(AttentionBlock(*shape) for _ in range(config.attention_rounds))
         self.cross = nn.ModuleList(AttentionBlock(*shape) for _ in range(config.attention_rounds))
 
-    def begin(self, x: Tensor) -> Tensor:
+    def begin(self, x: Tensor) -> Prepared:
         """The part that needs one image only, and so can be reused across partners."""
-        x = x + sine_positions(x) if self.add_positions else x
-        return self.own[0](x, x)
+        return self._attend_to_itself(x + sine_positions(x) if self.add_positions else x, 0)
 
-    def forward(self, template: Tensor, search: Tensor) -> tuple[Tensor, Tensor]:
+    def _attend_to_itself(self, x: Tensor, index: int) -> Prepared:
+        own, cross = (cast(AttentionBlock, blocks[index]) for blocks in (self.own, self.cross))
+        prepared = own.attention.prepare(x)
+        return cross.attention.prepare(own(prepared, prepared))
+
+    def forward(self, template: Prepared, search: Prepared) -> tuple[Tensor, Tensor]:
         """Finish the cascade on two outputs of `begin`."""
-        for index, (own, cross) in enumerate(zip(self.own, self.cross, strict=True)):
-            if index:
-                template, search = own(template, template), own(search, search)
-            template, search = cross(template, search), cross(search, template)
-        return template, search
+        maps = self.cross[0](template, search), self.cross[0](search, template)
+        for index in range(1, len(self.cross)):
+            template, search = (self._attend_to_itself(x, index) for x in maps)
+            maps = self.cross[index](template, search), self.cross[index](search, template)
+        return maps

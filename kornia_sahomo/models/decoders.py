@@ -62,7 +62,10 @@ class AnySizeDecoder(nn.Module):
         self.window, width = (2 * self.radius + 1) ** 2, config.refiner_width
         self.layers = nn.Sequential(
             conv_block(config.extractor, self.window, width, 1),
-            *(Residual(conv_block(config.extractor, width, width)) for _ in range(3)),
+            *(
+                Residual(conv_block(config.extractor, width, width, dilation=dilation))
+                for dilation in config.refiner_dilations
+            ),
             nn.Conv2d(width, self.window + 6, 1),
         )
 

@@ -15,11 +15,11 @@ _CONTRAST_FLOOR = 0.015
 
 
 def conv_block(
-    config: ExtractorConfig, inputs: int, outputs: int, kernel: int = 3, stride: int = 1
+    config: ExtractorConfig, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
 ) -> nn.Sequential:
     """Convolution, normalisation and activation."""
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 * dilation, dilation, bias=False),
         nn.BatchNorm2d(outputs) if config.norm == "batch" else nn.InstanceNorm2d(outputs),
         nn.ReLU(inplace=True) if config.activation == "relu" else nn.GELU(),
     )
@@ -62,6 +62,30 @@ class CSPBlock(nn.Module):
         return self.merge(torch.cat([self.through(x), self.around(x)], dim=1))
 
 
+class Context(nn.Module):
+    """Adds what residual blocks make of the map at half its resolution."""
+
+    def __init__(self, config: ExtractorConfig) -> None:
+        super().__init__()
+        width, hidden = config.widths[-1], config.context_width
+        self.layers = nn.Sequential(
+            conv_block(config, width, hidden, stride=2),
+            *(Residual(conv_block(config, hidden, hidden)) for _ in range(config.context_blocks)),
+        )
+        self.exit = nn.Conv2d(hidden, width, 1, bias=False)
+        nn.init.zeros_(self.exit.weight)  # or its coarser cells would scramble the first steps' features
+
+    def forward(self, x: Tensor) -> Tensor:
+        wider = F.interpolate(self.exit(self.layers(x)), scale_factor=2.0)
+        return x + wider[..., : x.shape[-2], : x.shape[-1]]
+
+
+def standardise(image: Tensor) -> Tensor:
+    """Subtract each image's mean and divide by its deviation."""
+    centred = image - image.mean(dim=(-2, -1), keepdim=True)
+    return centred * (centred.square().mean(dim=(-2, -1), keepdim=True) + _CONTRAST_FLOOR**2).rsqrt()
+
+
 def normalise_contrast(image: Tensor) -> Tensor:
     """Subtract the mean and divide by the deviation of about 20 px around each pixel."""
 
@@ -84,22 +108,25 @@ class Extractor(nn.Module):
         self.config = config
         first = config.widths[0]
         stem = nn.Sequential(
-            conv_block(config, 1, first, config.stem_kernel, config.stem_stride),
+            conv_block(config, 1 + config.brightness, first, config.stem_kernel, config.stem_stride),
             *(Residual(conv_block(config, first, first)) for _ in range(config.stem_blocks)),
         )
         halvings = [
             conv_block(config, inputs, outputs, stride=2) for inputs, outputs in pairwise(config.widths)
         ]
         self.stages = nn.ModuleList([stem, *halvings])
+        self.context = Context(config) if config.context_blocks else nn.Identity()
         self.csp = CSPBlock(config)
         self.projection = nn.Conv2d(config.widths[-1], config.out_channels, 1)
 
     def forward(self, image: Tensor, valid: Tensor | None = None) -> list[Tensor]:
         """`valid` is 0 where a warp left the image; those pixels are treated as padding."""
         x = normalise_contrast(image) if self.config.local_contrast else 2 * image - 1
+        if self.config.brightness:
+            x = torch.stack([x[:, 0], standardise(image)[:, 0]], dim=-1).permute(0, 3, 1, 2)
         x = x if valid is None else x * valid
         maps = []
         for stage in self.stages:
             x = stage(x).contiguous(memory_format=torch.channels_last)
             maps.append(x)
-        return [*maps[:-1], self.projection(self.csp(x))]
+        return [*maps[:-1], self.projection(self.csp(self.context(x)))]

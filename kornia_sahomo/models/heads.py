@@ -87,26 +87,26 @@ class AnySizeHeads(nn.Module):
             shares, flat = log_assignment.topk(min(self.candidates, scores.shape[-1]), dim=-1)
             cells = torch.stack([flat % search[1], flat // search[1]], dim=-1)
             own = torch.stack([shares, scores.gather(-1, flat)], dim=-1) / self.SCORE_RANGE
-            # A pair at a time, so that its padded volume stays in the cache.
-            around = torch.stack(list(map(self._neighbourhoods, scores.view(-1, *template, *search), cells)))
+            around = self._neighbourhoods(scores, cells, template, search)
         shared = self.trunk(self.from_neighbours(around) + self.from_own(own))
         logits, offsets = self.position(shared)[..., 0].to(scores.dtype), self.offset(shared).to(scores.dtype)
         keypoints = self.stride * cell_grid(template, scores.device).to(scores.dtype)
         return Heatmaps(keypoints, cells, logits, offsets, self.stride)
 
-    def _neighbourhoods(self, scores: Tensor, cells: Tensor) -> Tensor:
-        """One pair's 3 x 3 x 5 x 5 scores around each candidate: 1 at a row's best, 0 far below it."""
-        rows, columns, search_rows, search_columns = scores.shape
-        volume = scores.new_zeros(rows + 2, columns + 2, search_rows + 4, search_columns + 4)
-        floor = scores.amax(dim=(-2, -1), keepdim=True) - self.SCORE_RANGE
-        torch.sub(scores, floor, out=volume[1:-1, 1:-1, 2:-2, 2:-2])
-        index = torch.arange(max(rows, columns, 5), device=cells.device)
-        down, across, search_down, _ = volume.stride()
-        keypoints = (index[:rows, None] * down + index[:columns] * across).view(-1, 1)
-        first = keypoints + cells[..., 1] * search_down + cells[..., 0]
-        window = (
-            (index[:3, None] * down + index[:3] * across).view(-1, 1, 1)
-            + index[:5, None] * search_down
-            + index[:5]
-        )
-        return volume.take(first[..., None] + window.flatten()).relu_().div_(self.SCORE_RANGE)
+    def _neighbourhoods(self, scores: Tensor, cells: Tensor, template: Grid, search: Grid) -> Tensor:
+        """The 3 x 3 x 5 x 5 scores around each candidate: 1 at a row's best, 0 far below it or outside."""
+        rows, rows_inside = _window(cell_grid(template, cells.device), template, 1)
+        columns, columns_inside = _window(cells, search, 2)
+        wanted = (rows * scores.shape[-1])[:, None, :, None] + columns[..., None, :]
+        around = scores.flatten(1).gather(1, wanted.flatten(1)).view(wanted.shape)
+        floors = (scores.amax(dim=-1) - self.SCORE_RANGE)[:, rows].masked_fill_(~rows_inside, torch.inf)
+        around.sub_(floors[:, :, None, :, None]).relu_().mul_(columns_inside[..., None, :] / self.SCORE_RANGE)
+        return around.flatten(-2)
+
+
+def _window(cells: Tensor, grid: Grid, radius: int) -> tuple[Tensor, Tensor]:
+    """Row-major indices of the cells around (..., 2) cells, and whether each lies on the grid."""
+    x, y = (cells[..., None] + torch.arange(-radius, radius + 1, device=cells.device)).unbind(dim=-2)
+    column, row = x.clamp(0, grid[1] - 1), y.clamp(0, grid[0] - 1)
+    inside = (row == y)[..., None] & (column == x)[..., None, :]
+    return (row[..., None] * grid[1] + column[..., None, :]).flatten(-2), inside.flatten(-2)

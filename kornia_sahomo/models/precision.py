@@ -1,6 +1,9 @@
-"""The precision that the network runs in."""
+"""The precision and the mode that the network runs in."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
@@ -18,3 +21,17 @@ def fastest_precision(network: nn.Module) -> torch.autocast:
     return torch.autocast(
         weight.device.type, torch.bfloat16, enabled=native and weight.dtype == torch.float32
     )
+
+
+@contextmanager
+def inference(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode, also inside a parent module that is training: batch statistics must not move."""
+    training = [module for module in network.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad(), fastest_precision(network):
+            yield
+    finally:
+        for module in training:
+            module.training = True

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from kornia_sahomo.config import SAHomoConfig
-from kornia_sahomo.models.attention import MLAC
+from kornia_sahomo.models.attention import MLAC, Prepared
 from kornia_sahomo.models.extractor import Extractor
 from kornia_sahomo.models.heads import AnySizeHeads, FixedSizeHeads, Heatmaps
 from kornia_sahomo.models.similarity import CSMB
@@ -28,13 +28,13 @@ class SDBM(nn.Module):
         self.similarity = CSMB(config)
         self.heads = FixedSizeHeads(config, config.image_size) if config.image_size else AnySizeHeads(config)
 
-    def encode(self, image: Tensor, valid: Tensor | None = None) -> Tensor:
+    def encode(self, image: Tensor, valid: Tensor | None = None) -> Prepared:
         """Grey images (B, 1, H, W) to tokens (B, h, w, C), reusable against any partner."""
         return self.attention.begin(self.extractor(image, valid)[-1].permute(0, 2, 3, 1))
 
-    def match(self, template: Tensor, search: Tensor) -> CoarseOutput:
+    def match(self, template: Prepared, search: Prepared) -> CoarseOutput:
         """Match two outputs of `encode`."""
-        grids = tuple(template.shape[1:3]), tuple(search.shape[1:3])
+        grids = tuple(template.tokens.shape[1:3]), tuple(search.tokens.shape[1:3])
         scores, log_assignment = self.similarity(*self.attention(template, search))
         heatmaps = self.heads(scores, log_assignment, *grids)
         return CoarseOutput(log_assignment.view(-1, *grids[0], *grids[1]), heatmaps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from kornia_sahomo import geometry
+from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.data.facades import draw_facades
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
 from kornia_sahomo.data.sources import Source
@@ -18,21 +21,55 @@ from kornia_sahomo.pyramid import LONGEST_STEP, Pyramid
 from kornia_sahomo.training.recipe import Recipe
 
 _LONGEST_SOURCE = 1536  # px; bounds the memory of a folder of camera originals
+_DRAWN_SHARE = 0.2  # of the pairs
+_DRAWINGS_PER_PAIR = 4  # of a batch: runs with larger batches are longer, and need more variety
+# Shares of pairs with an invented sensor on one side, and on both.
+_INVENTED = {"photo": (0.7, 0.08), "aligned": (0.3, 0.02), "drawn": (0.35, 0.0)}
+
+
+class Views(NamedTuple):
+    """One side of a batch, before its sensors."""
+
+    rgb: Tensor  # (B, H, W, 3) uint8
+    invented: Tensor  # indices of the images that get an invented sensor
+
+    def sensed(self, chance: Chance) -> Tensor:
+        rgb = self.rgb.permute(0, 3, 1, 2).contiguous() / 255
+        grey = camera(chance, rgb)
+        if len(self.invented):
+            grey[self.invented] = invent_modality(chance, rgb[self.invented])
+        return degrade(chance, grey)
 
 
 class Batch(NamedTuple):
-    template: Tensor
-    search: Tensor
+    template: Views
+    search: Views
     search_from_template: Tensor
-    initial: Tensor | None  # where IHERM starts; None for SDBM's own estimate
+    starts: Tensor  # for IHERM, on the first pairs; the first `Recipe.wrong_starts` are at a wrong place
+    seed: int
+
+    def images(self) -> tuple[Tensor, Tensor]:
+        """Grey (B, 1, H, W) templates and search images, made on the batch's device."""
+        chance = Chance(self.seed, self.starts.device)
+        return self.template.sensed(chance), self.search.sensed(chance)
 
 
-def _load(source: Source) -> tuple[Pyramid, Pyramid | None]:
+class _Scene(NamedTuple):
+    kind: str
+    visible: Pyramid
+    other: Pyramid | None = None
+
+
+def _load(source: Source) -> _Scene:
     def shrunk(image: np.ndarray) -> Pyramid:
         return Pyramid(Pyramid(image).octave(max(image.shape) / _LONGEST_SOURCE * LONGEST_STEP)[0])
 
     visible, other = source.read()
-    return shrunk(visible), None if other is None else shrunk(other)
+    return (
+        _Scene("photo", shrunk(visible))
+        if other is None
+        else _Scene("aligned", shrunk(visible), shrunk(other))
+    )
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
@@ -40,48 +77,58 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, sources: list[Source], recipe: Recipe) -> None:
         self.recipe = recipe
-        self.images = [_load(source) for source in sources]
-        # By side and not by file, or hundreds of small tiles would crowd out the photos.
-        sides = np.array([image.side for image, _ in self.images])
-        paired = np.array([other is not None for _, other in self.images])
-        weights = sides * np.where(paired, 0.5, 1.0)
-        self.cumulative = np.cumsum(weights) / weights.sum()
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            self.scenes = list(pool.map(_load, sources))
+            # By side and not by file, or hundreds of small tiles would crowd out the photos.
+            weights = np.array([scene.visible.side / (2 if scene.other else 1) for scene in self.scenes])
+            self.cumulative = np.cumsum(weights) / weights.sum()
+            self.drawings = list(pool.map(self._drawing, range(_DRAWINGS_PER_PAIR * recipe.batch_size)))
+
+    def _real_scene(self, rng: np.random.Generator) -> _Scene:
+        return self.scenes[np.searchsorted(self.cumulative, rng.random())]
+
+    def _drawing(self, index: int) -> _Scene:
+        # The number of scenes keeps validation's drawings apart from training's.
+        rng = np.random.default_rng([self.recipe.seed, index, len(self.scenes)])
+        return _Scene("drawn", Pyramid(draw_facades(rng, self._real_scene(rng).visible.octave(1)[0])))
 
     def __getitem__(self, step: int) -> Batch:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, step])
         shape = recipe.shapes[step % len(recipe.shapes)]
-        templates, searches, truths = zip(
-            *(self._pair(rng, shape) for _ in range(recipe.batch_size)), strict=True
-        )
-        starts = [truth @ _start_error(rng, shape.template) for truth in truths[: recipe.simulated_starts]]
-
-        def stacked(arrays: object) -> Tensor:
-            return torch.from_numpy(np.array(arrays, dtype=np.float32))
-
-        initial = stacked(starts) if starts else None
-        return Batch(stacked(templates)[:, None], stacked(searches)[:, None], stacked(truths), initial)
-
-    def _pair(self, rng: np.random.Generator, shape: PairShape) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        truth = draw_homography(rng, shape if rng.random() < 0.5 else replace(shape, rotation=0.0))
-        for _ in range(4):
-            visible, other = self.images[np.searchsorted(self.cumulative, rng.random())]
-            source_from_search = _place(rng, visible, shape.search, self.recipe.finest_step)
-            views = [(source_from_search @ truth, shape.template), (source_from_search, shape.search)]
-            colours = [_render(visible, *views[0])]
-            if cv2.meanStdDev(colours[0])[1].max() > 0.04:
-                break
-        colours.append(_render(visible, *views[1]))
-        foreign, kind = int(rng.integers(2)), rng.random()
-        sensors = [camera, camera]
-        if other is not None and kind < 0.85:
-            colours[foreign] = _render(other, *views[foreign])
-        if kind > (0.25 if other is None else 0.6):
-            sensors[foreign] = invent_modality
+        truths = [
+            draw_homography(rng, shape if rng.random() < 0.5 else replace(shape, rotation=0.0))
+            for _ in range(recipe.batch_size)
+        ]
+        colours, invented = zip(*(self._pair(rng, shape, truth) for truth in truths), strict=True)
         template, search = (
-            degrade(rng, sensor(rng, rgb)) for sensor, rgb in zip(sensors, colours, strict=True)
+            Views(torch.from_numpy(np.stack(images)), torch.from_numpy(np.flatnonzero(marks)))
+            for images, marks in zip(zip(*colours, strict=True), np.transpose(invented), strict=True)
         )
-        return template, search, truth
+        starts = [
+            truth @ (_wrong_place if index < recipe.wrong_starts else _small_error)(rng, shape.template)
+            for index, truth in enumerate(truths[: recipe.simulated_starts])
+        ]
+        matrices = (torch.from_numpy(np.array(h, np.float32)).view(-1, 3, 3) for h in (truths, starts))
+        return Batch(template, search, next(matrices), next(matrices), int(rng.integers(1 << 62)))
+
+    def _pair(
+        self, rng: np.random.Generator, shape: PairShape, truth: np.ndarray
+    ) -> tuple[list[np.ndarray], list[bool]]:
+        """The template and the search image, and whether each gets an invented sensor."""
+        for _ in range(4):
+            drawn = rng.random() < _DRAWN_SHARE
+            scene = self.drawings[rng.integers(len(self.drawings))] if drawn else self._real_scene(rng)
+            source_from_search = _place(rng, scene.visible, shape.search, self.recipe.finest_step)
+            views = [(source_from_search @ truth, shape.template), (source_from_search, shape.search)]
+            colours = [_render(scene.visible, *views[0])]
+            if cv2.meanStdDev(colours[0])[1].max() > 8:
+                break
+        colours.append(_render(scene.visible, *views[1]))
+        foreign, luck = int(rng.integers(2)), rng.random()
+        if scene.other and rng.random() < 0.85:
+            colours[foreign] = _render(scene.other, *views[foreign])
+        return colours, [luck < _INVENTED[scene.kind][side != foreign] for side in range(2)]
 
 
 def _place(rng: np.random.Generator, source: Pyramid, side: int, finest_step: float) -> np.ndarray:
@@ -95,15 +142,17 @@ def _place(rng: np.random.Generator, source: Pyramid, side: int, finest_step: fl
 
 
 def _render(source: Pyramid, source_from_view: np.ndarray, side: int) -> np.ndarray:
-    view = source.view(source_from_view, (side, side), border=cv2.BORDER_REFLECT)
-    return view.astype(np.float32) * np.float32(1 / 255)
+    return source.view(source_from_view, (side, side), border=cv2.BORDER_REFLECT)
 
 
-def _start_error(rng: np.random.Generator, side: int) -> np.ndarray:
-    """Errors like SDBM's: mostly a few pixels, and now and then the wrong place altogether."""
-    if rng.random() < 0.14:
-        angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0.3, 0.6) * side
-        return geometry.translation(distance * np.cos(angle), distance * np.sin(angle))
-    spread = np.exp(rng.uniform(np.log(1.0), np.log(side / 12)))
-    offsets = rng.normal(0, spread, (4, 2)) + rng.uniform(-2, 2, 2)
+def _wrong_place(rng: np.random.Generator, side: int) -> np.ndarray:
+    angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0.35, 0.6) * side
+    turn = geometry.turning(180 * (rng.random() < 0.15), (side, side))
+    return geometry.translation(distance * np.cos(angle), distance * np.sin(angle)) @ turn
+
+
+def _small_error(rng: np.random.Generator, side: int) -> np.ndarray:
+    """Errors like those of SDBM and of IHERM's own earlier passes."""
+    spread = np.exp(rng.uniform(np.log(0.5), np.log(side / 10)))
+    offsets = rng.normal(0, spread, (4, 2)) + rng.uniform(-1, 1, 2) * min(spread, 4)
     return perturb_corners((side, side), offsets.clip(-side / 5, side / 5))

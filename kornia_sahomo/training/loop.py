@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import pickle
 import sys
 import time
 import warnings
-from dataclasses import asdict
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+import cv2
 import lightning
 import torch
 from rich.console import Console
@@ -24,38 +25,57 @@ from torch.utils.data import DataLoader
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
-from kornia_sahomo.io.weights import CONFIG, WEIGHTS, save_network
-from kornia_sahomo.models.fitting import project
+from kornia_sahomo.io.weights import CONFIG, WEIGHTS, load_weights, save_network
+from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, project, resample
 from kornia_sahomo.models.network import Network, Stages
-from kornia_sahomo.models.precision import fastest_precision
+from kornia_sahomo.models.precision import fastest_precision, inference
 from kornia_sahomo.training.batches import Batch, Batches
 from kornia_sahomo.training.losses import sahomo_losses
 from kornia_sahomo.training.optimizer import MuonAdamW
 from kornia_sahomo.training.recipe import Recipe
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _CHECKPOINT = "last.ckpt"
 _CHECKPOINT_SECONDS = 60.0
 _VALIDATION_STEPS = 1000
 _VALIDATION_BATCHES = 18
 
 
-def _identity(recipe: Recipe) -> str:
-    """What a resumed run must share with its checkpoint. Its length may change."""
-    return json.dumps({**asdict(recipe), "steps": None})
-
-
-def _check_resumable(checkpoint: Path, recipe: Recipe) -> None:
+def stored_recipe(folder: Path) -> Recipe | None:
+    """The settings of the run in `folder`, if there is one."""
+    checkpoint = folder / _CHECKPOINT
+    if not checkpoint.exists():
+        return None
     try:
         stored = torch.load(checkpoint, map_location="cpu", weights_only=True)["sahomo"]
     except (pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
         raise InputError(f"{checkpoint} is damaged or is not an SA-Homo checkpoint") from error
-    if stored["version"] != CHECKPOINT_VERSION:
-        raise InputError(
-            f"{checkpoint} has format version {stored['version']}; this release reads {CHECKPOINT_VERSION}"
-        )
-    if stored["recipe"] != _identity(recipe):
-        raise InputError(f"{checkpoint} is of a run with other settings; repeat them or choose a new folder")
+    if stored["version"] not in (1, CHECKPOINT_VERSION):
+        raise InputError(f"{checkpoint} has format version {stored['version']}; this release reads 1 and 2")
+    values = json.loads(stored["recipe"])
+    if stored["version"] == 1:  # it held neither the run's length nor its config's version
+        values["config"]["format_version"] = 1
+        values["steps"] = (Recipe.paper() if values["config"]["image_size"] else Recipe()).steps
+    return Recipe.from_dict(values)
+
+
+def _smaller(recipe: Recipe) -> Recipe:
+    """The recipe for validation, which needs no large batches."""
+    size = min(recipe.batch_size, 64)
+    return replace(recipe, batch_size=size, simulated_starts=min(recipe.simulated_starts, size))
+
+
+def _use_one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def settle(network: Network, template: Tensor, search: Tensor, starts: Tensor) -> Tensor:
+    """Move wrong starts to where IHERM agrees best. At inference it must reject those, not random ones."""
+    warped = resample(search, starts, template.shape[-2:])
+    with inference(network):
+        offsets = network.refine(template, *warped)[-1].offsets
+    sane = offsets.abs().amax(dim=(1, 2), keepdim=True) < template.shape[-1] / 5
+    return starts @ homography_from_offsets(image_corners(template), torch.where(sane, offsets, 0.0))
 
 
 class Training(lightning.LightningModule):
@@ -66,24 +86,36 @@ class Training(lightning.LightningModule):
             torch.manual_seed(recipe.seed)
             self.network = Network(recipe.config)
         self.best_score, self.first_step = -1.0, 0
-        self.recent: list[dict[str, float]] = []  # losses since the last report
+        self.recent: list[dict[str, Tensor]] = []  # losses since the last report
 
     def forward(self, batch: Batch) -> Stages:
+        template, search = batch.images()
+        starts, wrong = batch.starts, self.recipe.wrong_starts
+        if wrong:
+            settled = settle(self.network, template[:wrong], search[:wrong], starts[:wrong])
+            starts = torch.cat([settled, starts[wrong:]])
         with fastest_precision(self.network):
-            return self.network.stages(batch.template, batch.search, batch.initial)
+            return self.network.stages(template, search, starts if len(starts) else None)
 
     def training_step(self, batch: Batch) -> Tensor:
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.recipe.learning_rate * self.recipe.rate_factor(self.global_step)
         losses = sahomo_losses(self(batch), batch.search_from_template)
-        self.recent.append({name: loss.item() for name, loss in losses.items()})
+        self.recent.append({name: loss.detach() for name, loss in losses.items()})
         return torch.stack(list(losses.values())).sum()
 
     def train_dataloader(self) -> DataLoader[Batch]:
         # One endless epoch: a new one would start again from `first_step`.
         steps = range(self.first_step, sys.maxsize)
-        workers = min(8, torch.get_num_threads()) if self.device.type == "cuda" else 0
-        return DataLoader(self.batches, batch_size=None, sampler=steps, num_workers=workers)
+        on_gpu = self.device.type == "cuda"
+        return DataLoader(
+            self.batches,
+            batch_size=None,
+            sampler=steps,
+            num_workers=min(12, os.cpu_count() or 1) if on_gpu else 0,
+            pin_memory=on_gpu,
+            worker_init_fn=_use_one_thread,
+        )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self.recipe.muon:
@@ -91,16 +123,16 @@ class Training(lightning.LightningModule):
         return torch.optim.AdamW(self.network.parameters(), self.recipe.learning_rate)
 
     @torch.no_grad()
-    def validate(self, batches: Batches) -> dict[str, float]:
+    def validate(self, batches: list[Batch]) -> dict[str, float]:
         """Shares of keypoints that SDBM puts within a cell, and of IHERM's corners within a pixel."""
         self.eval()
         matched, refined = [], []
-        for index in range(_VALIDATION_BATCHES):
-            batch = self.transfer_batch_to_device(batches[index], self.device, 0)
+        for stored in batches:
+            batch = self.transfer_batch_to_device(stored, self.device, 0)
             stages, truth = self(batch), batch.search_from_template
             heatmaps = stages.coarse.heatmaps
             targets = project(truth, heatmaps.keypoints)
-            inside = ((targets >= 0) & (targets < batch.search.shape[-1])).all(dim=-1)
+            inside = ((targets >= 0) & (targets < batch.search.rgb.shape[1])).all(dim=-1)
             matched.append(((heatmaps.matches()[0] - targets).norm(dim=-1) < heatmaps.stride)[inside])
             gap = project(stages.homography(), stages.corners) - project(
                 truth[: len(stages.initial)], stages.corners
@@ -115,7 +147,7 @@ class Training(lightning.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["sahomo"] = {
             "version": CHECKPOINT_VERSION,
-            "recipe": _identity(self.recipe),
+            "recipe": json.dumps(self.recipe.to_dict()),
             "best": self.best_score,
         }
 
@@ -127,7 +159,8 @@ class Keeper(lightning.Callback):
     """Shows progress, saves the checkpoint, validates and exports."""
 
     def __init__(self, training: Training, validation: Batches, folder: Path, progress: Progress) -> None:
-        self.training, self.validation, self.folder, self.progress = training, validation, folder, progress
+        self.training, self.folder, self.progress = training, folder, progress
+        self.validation = [validation[index] for index in range(_VALIDATION_BATCHES)]
         self.task = progress.add_task("training", total=training.recipe.steps)
         self.saved_at = time.monotonic()
 
@@ -156,25 +189,34 @@ class Keeper(lightning.Callback):
         with whole_file(self.folder / _CHECKPOINT) as path:
             trainer.save_checkpoint(path)
         if recent := self.training.recent:
-            means = ", ".join(f"{name} {fmean(step[name] for step in recent):.3g}" for name in recent[0])
+            means = ", ".join(
+                f"{name} {torch.stack([step[name] for step in recent]).mean():.3g}" for name in recent[0]
+            )
             self.progress.console.print(f"step {trainer.global_step}: {means}", soft_wrap=True)
         self.saved_at, self.training.recent = time.monotonic(), []
 
 
-def train(data: Path, folder: Path, recipe: Recipe, minutes: float | None = None) -> int:
-    """Train on the images below `data`, resuming from `folder`, and return the step reached."""
+def train(
+    data: Path, folder: Path, recipe: Recipe, minutes: float | None = None, start: Path | None = None
+) -> int:
+    """Train on the images below `data`, resuming from `folder`, and return the step reached.
+
+    A new run begins with the weights in the folder `start`, or else with random ones.
+    """
     training_sources, validation_sources = split_sources(find_sources(data))
-    training = Training(recipe, Batches(training_sources, recipe))
-    checkpoint = folder / _CHECKPOINT
-    if checkpoint.exists():
-        _check_resumable(checkpoint, recipe)
-    elif (folder / WEIGHTS).exists() or (folder / CONFIG).exists():
+    checkpoint, stored = folder / _CHECKPOINT, stored_recipe(folder)
+    if stored and replace(stored, steps=recipe.steps) != recipe:
+        raise InputError(f"{checkpoint} is of a run with other settings; repeat them or choose a new folder")
+    if not stored and ((folder / WEIGHTS).exists() or (folder / CONFIG).exists()):
         raise InputError(f"{folder} already holds a model, and no run to resume; choose a new folder")
+    training = Training(recipe, Batches(training_sources, recipe))
+    if start and not stored:
+        load_weights(training.network, start)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True)) as progress, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
-        keeper = Keeper(training, Batches(validation_sources, recipe), folder, progress)
+        keeper = Keeper(training, Batches(validation_sources, _smaller(recipe)), folder, progress)
         budget = [] if minutes is None else [_Budget(timedelta(minutes=minutes))]
         trainer = lightning.Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
@@ -186,7 +228,7 @@ def train(data: Path, folder: Path, recipe: Recipe, minutes: float | None = None
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(training, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        trainer.fit(training, ckpt_path=checkpoint if stored else None, weights_only=True)
     return trainer.global_step
 
 

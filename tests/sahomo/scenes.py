@@ -1,7 +1,9 @@
 """Pairs with known answers, made from scikit-image's photos. None of these was trained on."""
 
+import json
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +13,8 @@ from skimage import data
 from kornia_sahomo import SAHomoConfig, geometry
 from kornia_sahomo.data.pairs import perturb_corners
 from kornia_sahomo.evaluation.protocol import Pair, photograph
+
+CONFIG_VERSION_1 = json.loads(Path(__file__).with_name("config-version-1.json").read_text())
 
 
 @cache

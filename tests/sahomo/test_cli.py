@@ -44,10 +44,26 @@ def test_align_writes_what_it_prints_and_a_picture(sahomo, tmp_path):
     assert json.loads(out) == json.loads((tmp_path / "new/folder/result.json").read_text())
     assert error_of(json.loads(out)["homography"], PAIR) < 0.2
     assert cv2.imread("new/folder/alignment.png").std() > 20
+    warped = cv2.imread("new/folder/warped.png", cv2.IMREAD_UNCHANGED)
+    covered = warped[..., 3] > 0
+    assert covered.mean() == pytest.approx(1 / 9, rel=0.15)
+    assert np.abs(warped[..., 2::-1].astype(int) - PAIR.search)[covered].mean() < 15
+
+
+def test_a_float_template_is_warped_with_its_values_and_its_mask(sahomo):
+    kelvin, mask = 290 + PAIR.template[..., 1] / np.float32(25), np.full((384, 384), 255, np.uint8)
+    kelvin[:, :100], mask[:, :100] = -9999, 0
+    assert cv2.imwrite("kelvin.tif", kelvin) and cv2.imwrite("mask.png", mask)
+    assert sahomo("align", "kelvin.tif", "wide.png", "--template-mask", "mask.png", "--out", "out")[0] == 0
+    warped = cv2.imread("out/warped.tif", cv2.IMREAD_UNCHANGED)
+    assert np.isfinite(warped).mean() == pytest.approx(0.74 / 9, rel=0.15)
+    assert 290 <= np.nanmin(warped) < np.nanmax(warped) <= 300.3
 
 
 def test_a_refusal_exits_1_with_its_reason(sahomo):
+    sahomo("align", "close.png", "wide.png", "--out", "out")
     status, out, err = sahomo("align", "close.png", "cat.png", "--json", "--out", "out")
+    assert cv2.imread("out/warped.png") is None
     result = json.loads(out)
     assert (status, result["success"], result["homography"]) == (1, False, None)
     assert result["reason"] in err
@@ -65,6 +81,8 @@ def test_a_refusal_exits_1_with_its_reason(sahomo):
         "align close.png wide.png --out wide.png",
         "align close.png wide.png --weights missing",
         "align alignment.png wide.png --out .",
+        "align close.png wide.png --search-mask cat.png",
+        "train . --from missing",
         "evaluate missing",
         "train missing",
     ],
@@ -99,6 +117,11 @@ def test_train_then_align_with_those_weights(sahomo):
         "Trained 1 of 1 steps. Weights: run\n",
     )
     assert sahomo("align", "close.png", "wide.png", "--weights", "run")[0] == 1
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(sahomo):
+    assert sahomo("train", ".", "--out", "run", "--steps", "1", "--from", "shipped")[0] == 0
+    assert sahomo("align", "close.png", "wide.png", "--weights", "run")[0] == 0
 
 
 def test_evaluate_saves_a_row_for_each_pair(sahomo, tmp_path):

@@ -55,6 +55,26 @@ def test_another_sensor():
     assert error_of(estimate_homography(other, pair.search).homography, pair) < 1.5
 
 
+def test_a_mask_hides_a_better_match():
+    pair = close_up("astronaut", 4, middle=(0.7, 0.7))
+    search, mask = pair.search.copy(), np.ones((512, 512), bool)
+    search[:192, :192], mask[:192, :192] = cv2.resize(pair.template, (192, 192), interpolation=3), False
+    assert error_of(estimate_homography(pair.template, search, search_mask=mask).homography, pair) < 0.2
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_gaps_in_either_image_are_left_out(side):
+    pair = close_up("astronaut", 2)
+    images = [image.astype(np.float32) for image in pair[1:3]]
+    images[side][200:260], images[side][:, 150:190], images[side][::17, ::13] = np.nan, np.nan, np.nan
+    assert error_of(estimate_homography(*images).homography, pair) < 0.2
+
+
+def test_a_32_px_crop():
+    result = estimate_homography(photo("camera")[100:132, 230:262], photo("camera")[40:168, 170:298])
+    assert geometry.corner_distance(result.homography, geometry.translation(60, 60), (32, 32)) < 0.1
+
+
 def test_an_image_against_itself_is_the_identity():
     result = estimate_homography(photo("coffee"), photo("coffee"))
     assert geometry.corner_distance(result.homography, np.eye(3), (600, 400)) < 0.01

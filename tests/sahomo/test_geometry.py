@@ -18,6 +18,7 @@ def test_resizing_keeps_pixel_centres_on_integers():
         (-np.eye(3), True),
         (np.diag([-1.0, 1, 1]), False),
         (np.zeros((3, 3)), False),
+        (np.array([[1e-16, 0, 50], [0, 1e-16, 50], [0, 0, 1]]), False),
         (np.full((3, 3), np.nan), False),
         (np.array([[1, 0, 0], [0, 1, 0], [-0.02, 0, 1]]), False),
     ],

@@ -9,14 +9,14 @@ import torch
 
 from kornia_sahomo import SAHomo, SAHomoConfig, estimate_homography
 from kornia_sahomo.alignment.candidates import iterate_refiner
-from kornia_sahomo.alignment.exploration import SWEEPS
-from kornia_sahomo.alignment.pipeline import inference
+from kornia_sahomo.alignment.plan import MAIN
 from kornia_sahomo.alignment.proposals import Encoder, Guess, strongest_first
-from kornia_sahomo.io.images import to_grey
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.models.precision import inference
 from kornia_sahomo.pyramid import Pyramid
 from tests.benchmarks.sahomo.peers import as_method
 
-PYRAMID = SWEEPS[0].levels[:4]
+PYRAMID = MAIN[:4]
 
 
 def partial_pipeline(model, levels, refiner_sides, template, search):

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from kornia_sahomo import SAHomo, geometry
 from kornia_sahomo.alignment.photometric import align_photometrically
-from kornia_sahomo.alignment.pipeline import inference
 from kornia_sahomo.alignment.proposals import Proposal, strongest_first
 from kornia_sahomo.alignment.refinement import refine
 from kornia_sahomo.alignment.repeats import find_repeats
 from kornia_sahomo.alignment.views import frame_around
-from kornia_sahomo.io.images import to_grey
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.models.precision import inference
 from kornia_sahomo.pyramid import Pyramid
 from tests.sahomo.scenes import close_up, error_of, photo
 

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kornia_sahomo import InputError, geometry
-from kornia_sahomo.data.modalities import degrade, invent_modality
+from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, scale_discrepancy
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.evaluation.protocol import GROUPS
-from tests.sahomo.scenes import photo
+from tests.sahomo.scenes import as_batch, photo
 
 SQUARE = (768, 768)
 
@@ -29,10 +30,13 @@ def test_drawn_pairs_keep_to_their_group_and_lie_half_inside(seed, group):
 
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 1.0]))
 def test_invented_sensors_give_finite_grey_images(seed, contrast):
-    rng, rgb = np.random.default_rng(seed), contrast * photo("coffee")[::8, ::8].astype(np.float32) / 255
-    grey = degrade(rng, invent_modality(rng, rgb))
-    assert grey.shape == rgb.shape[:2]
-    assert np.abs(grey - 0.5).max() < 0.7
+    rgb = contrast * as_batch(*[photo("astronaut")[::16, ::16]] * 8)
+    for sensor in (camera, invent_modality):
+        chance = Chance(seed, rgb.device)
+        grey = degrade(chance, sensor(chance, rgb))
+        assert grey.shape == (8, 1, 32, 32)
+        assert grey.abs().max() < 10
+        assert not grey[0].equal(grey[1])
 
 
 def test_sources_pair_up_and_split_by_place(tmp_path):

@@ -5,10 +5,10 @@ import torch
 
 from kornia_sahomo import InputError, SAHomo, SAHomoConfig
 from kornia_sahomo.io.weights import SHIPPED, WEIGHTS
-from tests.sahomo.scenes import small_paper_config
+from tests.sahomo.scenes import CONFIG_VERSION_1, small_paper_config
 
 
-@pytest.mark.parametrize("config", [SAHomoConfig(), small_paper_config()])
+@pytest.mark.parametrize("config", [SAHomoConfig(), SAHomoConfig.large(), small_paper_config()])
 def test_a_saved_model_loads_whole(config, tmp_path):
     model = SAHomo(config)
     model.save_pretrained(tmp_path)
@@ -20,6 +20,12 @@ def test_a_saved_model_loads_whole(config, tmp_path):
 def test_the_shipped_model_is_the_default_config_and_small():
     assert SAHomo().config == SAHomoConfig()
     assert (SHIPPED / WEIGHTS).stat().st_size < 12e6
+
+
+def test_a_version_1_model_loads_whole(tmp_path):
+    SAHomo().save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG_VERSION_1))
+    assert SAHomo.from_pretrained(tmp_path).config == SAHomoConfig()
 
 
 def test_a_hub_id_is_downloaded(monkeypatch):

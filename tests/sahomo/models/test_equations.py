@@ -27,7 +27,10 @@ def test_attention_is_equation_1_for_every_head_and_scale():
     ]
     assert len(heads) == 6
     torch.testing.assert_close(
-        layer(x, source), layer.merge(torch.cat(heads, -1)).view(x.shape), atol=1e-6, rtol=0
+        layer(layer.prepare(x), layer.prepare(source)),
+        layer.merge(torch.cat(heads, -1)).view(x.shape),
+        atol=1e-6,
+        rtol=0,
     )
 
 
@@ -80,7 +83,10 @@ def test_any_size_heads_read_the_right_neighbourhood():
     heads, scores = AnySizeHeads(SAHomoConfig()), 4 * torch.randn(2, 3, 4, 5)
     cells = torch.stack([torch.randint(5, (6, 2)), torch.randint(4, (6, 2))], dim=-1)
     strength = (1 + (scores - scores.amax(dim=(2, 3), keepdim=True)) / heads.SCORE_RANGE).relu()
-    padded, found = F.pad(strength, (2, 2, 2, 2, 1, 1, 1, 1)), heads._neighbourhoods(scores, cells)
+    padded, found = (
+        F.pad(strength, (2, 2, 2, 2, 1, 1, 1, 1)),
+        heads._neighbourhoods(scores.view(1, 6, 20), cells[None], (2, 3), (4, 5))[0],
+    )
     for keypoint, candidate in product(range(6), range(2)):
         (row, column), (x, y) = divmod(keypoint, 3), cells[keypoint, candidate]
         expected = padded[row : row + 3, column : column + 3, y : y + 5, x : x + 5]

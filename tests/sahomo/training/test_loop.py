@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import cv2
@@ -8,10 +9,10 @@ from kornia_sahomo import InputError, SAHomo
 from kornia_sahomo.data.pairs import PairShape
 from kornia_sahomo.data.sources import find_sources
 from kornia_sahomo.training.batches import Batches
-from kornia_sahomo.training.loop import Keeper, Training, train
+from kornia_sahomo.training.loop import Keeper, Training, stored_recipe, train
 from kornia_sahomo.training.losses import sahomo_losses
 from kornia_sahomo.training.recipe import Recipe
-from tests.sahomo.scenes import photo, small_paper_config
+from tests.sahomo.scenes import CONFIG_VERSION_1, photo, small_paper_config
 
 TINY = Recipe(steps=6, batch_size=2, shapes=(PairShape(48, 64, (1.0, 1.6)),), simulated_starts=2)
 
@@ -54,6 +55,17 @@ def test_the_time_budget_stops_a_run_that_then_goes_on(data, tmp_path, capsys):
     assert SAHomo.from_pretrained(tmp_path).config == TINY.config
     with pytest.raises(InputError, match="other settings"):
         train(data, tmp_path, replace(long, seed=1))
+
+
+def test_a_version_1_checkpoint_resumes(data, tmp_path):
+    train(data, tmp_path, replace(TINY, steps=1))
+    checkpoint = torch.load(tmp_path / "last.ckpt", weights_only=True)
+    recipe = TINY.to_dict() | {"config": dict(CONFIG_VERSION_1)}
+    del recipe["steps"], recipe["finest_step"], recipe["config"]["format_version"]
+    checkpoint["sahomo"] |= {"version": 1, "recipe": json.dumps(recipe)}
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    assert stored_recipe(tmp_path) == replace(TINY, steps=18_000)
+    assert train(data, tmp_path, replace(TINY, steps=2)) == 2
 
 
 def test_a_damaged_checkpoint_is_named(data, tmp_path):
