@@ -68,7 +68,7 @@ class Pyramid:
         if self._shown is None:
             return inside
         shown = self._shown.view(image_from_view, size, step=step)
-        return inside & ((cv2.erode(shown, _NEARBY) if margin else shown) > 200)
+        return np.where((cv2.erode(shown, _NEARBY) if margin else shown) > 200, inside, 0)
 
     @property
     def has_gaps(self) -> bool:

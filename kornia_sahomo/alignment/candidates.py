@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.mismatch import Mismatch
+from kornia_sahomo.alignment.mismatch import NEARLY_EXACT, Mismatch
 from kornia_sahomo.alignment.photometric import PhotometricFit, align_photometrically
 from kornia_sahomo.alignment.placement import Placement
 from kornia_sahomo.alignment.proposals import Guess, encode
@@ -107,6 +107,10 @@ def examine(
 ) -> Candidate | None:
     """Refine at each resolution in turn, until one settles the matter."""
     template, search, candidate = mismatch.template, mismatch.search, None
+    # Between two copies of one picture, ECC spares IHERM a pass at a tenth of its cost.
+    nudged = mismatch.nudge(start, steps=8)
+    if 1 - nudged.correlation**2 < NEARLY_EXACT:
+        start = nudged.homography
     for side in sides:
         refinement = iterate_refiner(network, template, search, start, side, 2 if candidate else 4)
         if refinement is None:

@@ -7,7 +7,7 @@ import numpy as np
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import CREDIBLE, LIKELY, Candidate, examine
 from kornia_sahomo.alignment.growth import ZOOMS, grow_places
-from kornia_sahomo.alignment.mismatch import EXACT, OUTCLASSED, Mismatch
+from kornia_sahomo.alignment.mismatch import EXACT, NEARLY_EXACT, OUTCLASSED, Mismatch
 from kornia_sahomo.alignment.plan import MAIN, Growth, Plan, Sweep
 from kornia_sahomo.alignment.proposals import Encoder, Guess, strongest_first
 from kornia_sahomo.alignment.repeats import find_repeats, walk_lattice
@@ -17,7 +17,8 @@ from kornia_sahomo.pyramid import Pyramid
 _STRONG, _WEAK = 2.5, 0.3  # proposals' strengths: examined at once; never examined
 _SAME_PLACE = 0.06  # of the footprint's side
 _WORTH_A_WALK = 3.3  # support
-_SOME_BAY, _NEARLY_EXACT = 0.4, 0.03  # mismatches of a grown place: walked from; examined
+_BEYOND_DOUBT = 0.7  # share confirmed
+_SOME_BAY = 0.4  # the mismatch of a grown place that is walked from
 
 
 class Exploration:
@@ -30,18 +31,25 @@ class Exploration:
         self._mismatches = {template: Mismatch(template, search), search: Mismatch(search, template)}
         self._tried: list[tuple[Pyramid, np.ndarray]] = []
         self._walked_from: list[Candidate] = []
+        self._scene_repeats = False
 
     def run(self) -> list[Candidate]:
-        for stage in self.plan.stages:
+        self._carry_out(self.plan.stages)
+        leader = self._lone_leader()
+        if leader is None or leader.confirmed < _BEYOND_DOUBT or self._scene_repeats:
+            self._carry_out(self.plan.further)
+        return self.candidates
+
+    def _carry_out(self, stages: tuple[Sweep | Growth, ...]) -> None:
+        for stage in stages:
+            if self._is_decided():
+                return
             self._tried.clear()  # another resolution may succeed where the last failed
             if isinstance(stage, Sweep):
                 self._sweep(stage)
             else:
                 self._grow(stage)
             self._examine_repeats()
-            if self._is_decided():
-                break
-        return self.candidates
 
     def _lone_leader(self) -> Candidate | None:
         """The best candidate, if it is likely and no other is credible."""
@@ -97,7 +105,7 @@ class Exploration:
             if places and EXACT < places[0][0] < _SOME_BAY and self.plan.walks:
                 places += walk_lattice(mismatch, places[0][1], find_repeats(template, search, places[0][1]))
             for value, place in sorted(places, key=lambda found: found[0])[:2]:
-                if value < _NEARLY_EXACT and not self._is_outclassed(value):
+                if value < NEARLY_EXACT and not self._is_outclassed(value):
                     self._examine(template, place, (160, 288), _SAME_PLACE / 4, same_picture_only=True)
             if self._is_decided():
                 return
@@ -118,6 +126,7 @@ class Exploration:
                 for rival in rivals
                 if rival.template is best.template and rival.support > CREDIBLE
             ]
+            self._scene_repeats |= bool(repeats)
             for value, place in walk_lattice(self._mismatches[best.template], start, repeats)[:3]:
                 if not self._is_outclassed(value):
                     self._examine(best.template, place, (96, 160), _SAME_PLACE / 4)

@@ -10,10 +10,9 @@ from kornia_sahomo.alignment.placement import Placement
 from kornia_sahomo.alignment.refinement import refine
 from kornia_sahomo.models.network import Network
 
-# True error over the fit's own estimate of it, on validation pairs. The fits take their measurements
-# for independent, which IHERM's overlapping cells are not, nor blocks that leave structure unexplained.
-_REFINER_OPTIMISM = 14.0
-_EXPLAINED, _PHOTOMETRIC_OPTIMISM = (0.85, 0.95, 0.99), (2.2, 1.4, 0.7)
+# True error over the fit's own estimate, on validation pairs. No fit sees a bias that is a homography.
+_REFINER_OPTIMISM = 1.3
+_EXPLAINED, _PHOTOMETRIC_OPTIMISM = (0.85, 0.99), (1.7, 0.75)
 _LEVELS = (320, 0.25), (800, 0.03)  # sides, and steps small enough to stop at, in px
 
 

@@ -48,7 +48,8 @@ def _hits(
     template_from_patches = middle @ _distortions(turns) @ geometry.translation(-half, -half)
     frames = (Frame(matrix, (_PATCH, _PATCH)).widened(2) for matrix in template_from_patches)
     patches = torch.from_numpy(np.array([blurred(template, frame, _BLUR)[2:-2, 2:-2] for frame in frames]))
-    filters = F.normalize(patches - patches.mean(dim=(1, 2), keepdim=True), dim=(1, 2))[:, None]
+    centred = (patches - patches.mean(dim=(1, 2), keepdim=True)).flatten(1)
+    filters = F.normalize(centred).view(-1, 1, _PATCH, _PATCH)
     hits = []
     for zoom in zooms:
         size = np.round(np.array(search.size) / search.side * _WINDOW * zoom / share).astype(int).tolist()

@@ -17,6 +17,7 @@ from kornia_sahomo.alignment.views import Frame
 from kornia_sahomo.pyramid import Pyramid
 
 EXACT = 0.002  # two copies of one picture stay below it
+NEARLY_EXACT = 0.03
 OUTCLASSED = 6.0  # times the best mismatch; a place beyond it is no rival
 
 _MARGIN = 5  # px that ECC may move

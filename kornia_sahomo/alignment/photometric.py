@@ -115,7 +115,7 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
     row, column = np.divmod(np.flatnonzero(usable), size[0] // block)
     centres = (np.column_stack([column, row]) + 0.5) * block - 0.5
     # fixed(x) = moving(x + flow), so what the moving image shows at x belongs at x - flow.
-    update, _ = fit_measurements(centres, -blocks.flow, blocks.information)
+    update, _ = fit_measurements(centres, -blocks.flow, blocks.information, optimism=0.7)
     motion = np.abs(geometry.transform(update.homography, centres) - centres).max()
     explained = np.average(blocks.explained, weights=blocks.contrast)
     return PhotometricFit(update.between(coarse_from_crop, crop_from_fine), float(explained), float(motion))

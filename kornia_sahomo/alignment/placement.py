@@ -9,10 +9,11 @@ import torch
 
 from kornia_sahomo import geometry
 from kornia_sahomo.geometry import Size
-from kornia_sahomo.models.fitting import fit_flow
+from kornia_sahomo.models.fitting import FlowFit, fit_flow
 
 # Spreads, in pixels, that local measurements may have beyond their own noise (parallax, shadows, lens).
 _EXCESS_SPREADS = np.array([0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+_PARTS = 4  # along each side
 
 
 @dataclass(frozen=True)
@@ -47,32 +48,40 @@ class Placement:
             first[0] + share * gap + np.concatenate([*errors, np.sqrt(share * (1 - share)) * gap])
         )
 
+    def spread(self, points: np.ndarray) -> float:
+        """The root-mean-square uncertainty of (N, 2) points, averaged over them, in destination pixels."""
+        lifted = self.variants @ np.vstack([points.T, np.ones(len(points))])
+        mapped = lifted[:, :2] / lifted[:, 2:]
+        return float(np.sqrt(np.square(mapped[1:] - mapped[0]).sum(axis=(0, 1))).mean())
+
     def corner_spread(self, size: Size) -> float:
-        """The corners' root-mean-square uncertainty, averaged over the four, in destination pixels."""
-        mapped = self.variants @ np.vstack([geometry.corners(size).T, np.ones(4)])
-        points = mapped[:, :2] / mapped[:, 2:]
-        return float(np.sqrt(np.square(points[1:] - points[0]).sum(axis=(0, 1))).mean())
+        return self.spread(geometry.corners(size))
 
 
 def fit_measurements(
-    points: np.ndarray, flow: np.ndarray, information: np.ndarray
+    points: np.ndarray, flow: np.ndarray, information: np.ndarray, optimism: float
 ) -> tuple[Placement, np.ndarray]:
     """Fit (N, 2) flows with (N, 2, 2) inverse covariances. Also returns each flow's residual.
 
     Where the flows scatter more than their noise explains, the likeliest excess is added to every
     covariance, so that a few crisp but displaced patches cannot outvote the rest.
+
+    The errors are the fit's own, times `optimism`, and a jackknife over parts of the image. Only that
+    sees what neighbouring flows share, such as parallax.
     """
 
-    def fit(weights: np.ndarray) -> tuple[Placement, np.ndarray]:
+    def fit(weights: np.ndarray) -> tuple[FlowFit, np.ndarray]:
         found = fit_flow(
             torch.from_numpy(points), torch.from_numpy(flow)[None], torch.from_numpy(weights)[None]
         )
-        placement = Placement(found.with_deviations().numpy())
-        return placement, points + flow - geometry.transform(placement.homography, points)
+        return found, points + flow - geometry.transform(found.homography()[0].numpy(), points)
 
-    placement, residual = fit(information)
+    found, residual = fit(information)
     precisions, axes = np.linalg.eigh(information)
     variances = 1 / precisions.clip(1e-6) + _EXCESS_SPREADS[:, None, None] ** 2
     misfits = (np.einsum("nij,ni->nj", axes, residual) ** 2 / variances).sum(axis=-1)
-    best = int((3 * np.log1p(misfits / 4) + np.log(variances).sum(axis=-1) / 2).sum(axis=-1).argmin())
-    return fit(axes / variances[best][:, None] @ axes.mT) if best else (placement, residual)
+    if best := int((3 * np.log1p(misfits / 4) + np.log(variances).sum(axis=-1) / 2).sum(axis=-1).argmin()):
+        found, residual = fit(axes / variances[best][:, None] @ axes.mT)
+    parts = ((points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1) * _PARTS).astype(int) @ [1, _PARTS]
+    errors = [found.change * 0, optimism * found.deviations(), found.influences(torch.from_numpy(parts))]
+    return Placement(found.homography(found.change + torch.cat(errors)).numpy()), residual

@@ -32,19 +32,19 @@ class Growth(NamedTuple):
 
 class Plan(NamedTuple):
     stages: tuple[Sweep | Growth, ...]
+    further: tuple[Sweep | Growth, ...] = ()  # only if those leave a doubt
     walks: int = 3  # leaders in a row that are set against their look-alikes
 
 
 PLAN = Plan(
+    (Sweep(MAIN), Growth((0.5, 0.25, 1.0)), Sweep(MAIN, _TURNS, examined=4)),
     (
-        Sweep(MAIN),
-        Growth((0.5, 0.25, 1.0)),
-        Sweep(MAIN, _TURNS, examined=4),
         Sweep(_FINE, refiner_sides=(160,)),
         Growth((0.125,)),
         Growth((0.5, 0.25), tuple(range(30, 345, 15))),
         Sweep(MAIN, swapped=True, examined=2),
         Sweep(MAIN, _TURNS, swapped=True, examined=2),
+        Sweep(_FINE[:1], swapped=True, examined=1, refiner_sides=(160,)),
         Sweep(_DEEP, examined=2, most_enlargement=1.1),
-    )
+    ),
 )

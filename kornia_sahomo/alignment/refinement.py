@@ -14,6 +14,7 @@ from kornia_sahomo.pyramid import Pyramid
 
 _LEAST_SHARED = 0.04  # of the smaller footprint
 _AGREEING_PIXELS = 2.0
+_OPTIMISM = 6.0  # the fit takes overlapping cells for independent measurements
 
 
 class Refinement(NamedTuple):
@@ -55,7 +56,7 @@ def refine(
         as_numpy(values)[visible]
         for values in (field.points, field.flow[0], field.information[0], field.logits[0].sigmoid())
     )
-    update, residual = fit_measurements(points, flow, information * trust[:, None, None])
+    update, residual = fit_measurements(points, flow, information * trust[:, None, None], _OPTIMISM)
     search_from_moved = search_frame.image_from_view @ as_numpy(before[0])
     placement = update.between(search_from_moved, np.linalg.inv(frame.image_from_view))
     if not geometry.is_proper(placement.homography, template.size):

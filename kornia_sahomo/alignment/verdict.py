@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import CREDIBLE, Candidate
 from kornia_sahomo.alignment.mismatch import EXACT
 from kornia_sahomo.alignment.placement import Placement
+from kornia_sahomo.geometry import Size
 
 _LEAST_CONFIRMED = 0.3  # a fine grid can please IHERM anywhere, but not SDBM as well
 _LEAST_LEAD, _LEAST_LEAD_OVER_LOOK_ALIKE = 0.5, 2.0  # in evidence
 _LEAST_MISMATCH_RATIO = 3.0
-_MOST_ERROR = 0.009  # of the wide image's side: 7 px at 768 px
+# Of the wide image's side, by IHERM's sharpness: unlike sensors never agree to the pixel.
+_SHARPNESS, _MOST_ERROR = (4.0, 5.5), (0.014, 0.007)
 _ALWAYS_ALLOWED = 2.5  # px
 
 
@@ -31,9 +35,19 @@ def doubt_about_match(candidates: list[Candidate]) -> str:
     return ""
 
 
+def _corners_near(shared: np.ndarray, homography: np.ndarray, size: Size) -> np.ndarray:
+    """The template's corners, drawn in if it mostly lies outside, as a panorama's neighbour does."""
+    outline = geometry.transform(np.linalg.inv(homography), shared)
+    margin = np.ptp(outline, axis=0) / 2
+    return geometry.corners(size).clip(outline.min(axis=0) - margin, outline.max(axis=0) + margin)
+
+
 def doubt_about_precision(candidate: Candidate, placement: Placement) -> str:
-    limit = max(_MOST_ERROR * candidate.search.side, _ALWAYS_ALLOWED)
-    size = candidate.template.size
-    if geometry.is_proper(placement.homography, size) and placement.corner_spread(size) <= limit:
-        return ""
+    share = float(np.interp(candidate.refinement.sharpness, _SHARPNESS, _MOST_ERROR))
+    limit = max(share * candidate.search.side, _ALWAYS_ALLOWED)
+    homography, size = placement.homography, candidate.template.size
+    if geometry.is_proper(homography, size):
+        shared = geometry.shared_outline(homography, size, candidate.search.size)
+        if len(shared) > 2 and placement.spread(_corners_near(shared, homography, size)) <= limit:
+            return ""
     return f"the images match, but share too little detail to fix the corners within {limit:.0f} px"

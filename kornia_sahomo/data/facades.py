@@ -50,7 +50,7 @@ def _wall(rng: np.random.Generator, reflection: np.ndarray) -> np.ndarray:
 
 def _curved(rng: np.random.Generator, wall: np.ndarray) -> np.ndarray:
     """A wall wrapped about a point, as in a dome or an atrium, or one that ripples."""
-    x, y = np.meshgrid(*[np.linspace(-1, 1, _CANVAS // 8, dtype=np.float32)] * 2)
+    x, y = np.meshgrid(*[np.linspace(-1, 1, _CANVAS // 8)] * 2)
     if rng.random() < 0.5:
         around = x + rng.uniform(1.05, 2.5) + 1j * (y + rng.uniform(-1, 1))
         x, y = rng.uniform(1, 2) * np.abs(around) ** rng.uniform(0.5, 1), rng.uniform(1, 2) * np.angle(around)

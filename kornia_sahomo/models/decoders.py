@@ -20,7 +20,6 @@ class FlowField(NamedTuple):
     flow: Tensor  # (B, N, 2)
     information: Tensor  # (B, N, 2, 2) inverse covariance
     logits: Tensor  # (B, N) whether the cell has a match within reach
-    misfit: Tensor  # (B, N) squared Mahalanobis distance from the fitted homography
     reach: int
 
 
@@ -87,7 +86,5 @@ class AnySizeDecoder(nn.Module):
             )
             trust = logits.detach().sigmoid()
             fit = fit_flow(points, flow, information * trust[..., None, None])
-            field = FlowField(
-                points, flow, information, logits, fit.misfit / trust, self.stride * self.radius
-            )
+            field = FlowField(points, flow, information, logits, self.stride * self.radius)
             return project(fit.homography(), corners) - corners, field

@@ -62,19 +62,25 @@ class FlowFit(NamedTuple):
     change: Tensor  # (B, 8) the homography's first eight entries less the identity's, in a unit frame
     normal: Tensor  # (B, 8, 8) inverse covariance of `change`
     pixels_from_unit: Tensor  # (3, 3)
-    misfit: Tensor  # (B, N) squared Mahalanobis distance of each flow from the fit
+    design: Tensor  # (B, N, 2, 9) each point's two equations, with their right-hand side last
+    weighted: Tensor  # the same, times the point's information and its robust weight
 
     def homography(self, change: Tensor | None = None) -> Tensor:
         """(B, 3, 3), from the points to where they flow."""
         unit = F.pad(self.change if change is None else change, (0, 1)).view(-1, 3, 3)
         return self.pixels_from_unit @ (unit + torch.eye(3).to(unit)) @ self.pixels_from_unit.inverse()
 
-    def with_deviations(self) -> Tensor:
-        """(9, 3, 3): the first pair's homography, then it moved by one sigma along each principal axis."""
+    def deviations(self) -> Tensor:
+        """(8, 8): one sigma of the first pair's `change` along each principal axis."""
         precisions, axes = torch.linalg.eigh(self.normal[0])
-        return self.homography(
-            self.change[0] + F.pad((axes * precisions.clamp_min(1.0).rsqrt()).mT, (0, 0, 1, 0))
-        )
+        return (axes * precisions.clamp_min(1.0).rsqrt()).mT
+
+    def influences(self, groups: Tensor) -> Tensor:
+        """(G, 8): how far each numbered group of points moves the first pair's `change`."""
+        reach, terms = self.pixels_from_unit[0, 0], self.weighted[0].mT @ self.design[0]
+        sums = terms.new_zeros(int(groups.max()) + 1, 9, 9).index_add_(0, groups, terms) * reach**2
+        pulls = sums[:, :8, 8] / reach - sums[:, :8, :8] @ self.change[0]
+        return torch.linalg.solve(self.normal[0] - sums[:, :8, :8], pulls[..., None])[..., 0]
 
 
 def flow_jacobian(points: Tensor, moved: Tensor) -> Tensor:
@@ -97,21 +103,19 @@ def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3)
     weighted = (information[..., None] * design[:, :, None]).sum(dim=-2)
     # Where the image says nothing, nothing moves by much more than a quarter of its size.
     prior = torch.eye(8, dtype=flow.dtype, device=flow.device) * (2 / reach) ** 2
-    weights = torch.ones_like(flow[..., 0])
-    for _ in range(rounds):
-        products = (weighted * weights[..., None, None]).flatten(1, 2).mT @ design.flatten(1, 2)
+    robust = weighted
+    for remaining in reversed(range(rounds)):
+        products = robust.flatten(1, 2).mT @ design.flatten(1, 2)
         normal = products[:, :8, :8] + prior
         change = torch.linalg.solve(normal, products[:, :8, 8])
-        unknowns = F.pad(change, (0, 1), value=-1.0)[..., None]
-        misfit = (
-            ((design.flatten(1, 2) @ unknowns) * (weighted.flatten(1, 2) @ unknowns))
-            .view_as(flow)
-            .sum(dim=-1)
-        )
-        typical = misfit.detach().median(dim=-1, keepdim=True).values.clamp_min(1.0)
-        weights = 1 / (1 + misfit.detach() / (4 * typical))
+        if remaining:
+            unknowns = F.pad(change, (0, 1), value=-1.0)[..., None]
+            squares = (design.flatten(1, 2) @ unknowns) * (weighted.flatten(1, 2) @ unknowns)
+            misfit = squares.detach().view_as(flow).sum(dim=-1)
+            typical = misfit.median(dim=-1, keepdim=True).values.clamp_min(1.0)
+            robust = weighted / (1 + misfit / (4 * typical))[..., None, None]
     identity = torch.eye(3, dtype=flow.dtype, device=flow.device)
     pixels_from_unit = identity * F.pad(reach.expand(2), (0, 1), value=1.0) + F.pad(
         middle[:, None], (2, 0, 0, 1)
     )
-    return FlowFit(change / reach, normal * reach**2, pixels_from_unit, misfit)
+    return FlowFit(change / reach, normal * reach**2, pixels_from_unit, design, robust)

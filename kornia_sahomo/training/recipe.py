@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kornia_sahomo.config import SAHomoConfig
@@ -55,7 +55,7 @@ class Recipe:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Recipe:
         shapes = tuple(PairShape(**s | {"discrepancy": tuple(s["discrepancy"])}) for s in stored["shapes"])
-        return cls(**stored | {"config": SAHomoConfig.from_dict(stored["config"]), "shapes": shapes})
+        return replace(cls(**stored), config=SAHomoConfig.from_dict(stored["config"]), shapes=shapes)
 
     def rate_factor(self, step: int) -> float:
         """A short warm-up, a plateau, and a linear fall over the last 55 %."""

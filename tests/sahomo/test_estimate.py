@@ -70,6 +70,20 @@ def test_gaps_in_either_image_are_left_out(side):
     assert error_of(estimate_homography(*images).homography, pair) < 0.2
 
 
+def test_the_predicted_error_grows_with_parallax():
+    pair, grid = close_up("astronaut", 1.5), np.dstack(np.meshgrid(range(384), range(384)))
+    drift = cv2.resize(np.random.default_rng(0).normal(0, 1, (6, 6, 2)), (384, 384))
+    uneven = cv2.remap(pair.template, np.float32(grid + drift), None, cv2.INTER_CUBIC)
+    result = estimate_homography(uneven, pair.search)
+    assert 0.4 < error_of(result.homography, pair) / result.corner_error < 2.5
+
+
+def test_neighbours_in_a_panorama():
+    wide = photo("motorcycle")
+    result = estimate_homography(wide[180:, 290:], wide[:330, :420])
+    assert geometry.corner_distance(result.homography, geometry.translation(290, 180), (130, 150)) < 0.1
+
+
 def test_a_32_px_crop():
     result = estimate_homography(photo("camera")[100:132, 230:262], photo("camera")[40:168, 170:298])
     assert geometry.corner_distance(result.homography, geometry.translation(60, 60), (32, 32)) < 0.1

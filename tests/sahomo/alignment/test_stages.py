@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kornia_sahomo import SAHomo, geometry
+from kornia_sahomo.alignment.growth import ZOOMS, grow_places
 from kornia_sahomo.alignment.photometric import align_photometrically
 from kornia_sahomo.alignment.proposals import Proposal, strongest_first
 from kornia_sahomo.alignment.refinement import refine
@@ -49,6 +50,13 @@ def test_repeats_are_found_a_period_away_and_only_where_there_are_any():
     np.testing.assert_allclose(periods, periods.round(), atol=0.03)
     plain = close_up("astronaut")
     assert find_repeats(*pyramids(plain.template, plain.search), plain.search_from_template) == []
+
+
+@pytest.mark.parametrize(("degrees", "turns"), [(0, (-14, 0, 14)), (100, (255, 270))])
+def test_growth_places_a_close_up_without_any_network(degrees, turns):
+    pair = close_up("gravel", 3, degrees)
+    places = grow_places(*pyramids(pair.template, pair.search), 0.25, turns, list(ZOOMS))
+    assert error_of(places[0], pair) < 0.5
 
 
 @given(st.integers(24, 3000), st.integers(24, 3000), st.sampled_from([0, 45, 90, 225]))

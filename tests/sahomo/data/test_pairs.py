@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kornia_sahomo import InputError, geometry
 from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.data.facades import draw_facades
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, scale_discrepancy
 from kornia_sahomo.data.sources import find_sources, split_sources
@@ -37,6 +38,13 @@ def test_invented_sensors_give_finite_grey_images(seed, contrast):
         assert grey.shape == (8, 1, 32, 32)
         assert grey.abs().max() < 10
         assert not grey[0].equal(grey[1])
+
+
+def test_drawn_facades_follow_their_seed_and_hide_the_photo():
+    first, again, other = (draw_facades(np.random.default_rng(seed), photo("coffee")) for seed in (0, 0, 1))
+    np.testing.assert_array_equal(first, again)
+    for different in (other, cv2.resize(photo("coffee"), first.shape[:2])):
+        assert cv2.absdiff(first, different).mean() > 20
 
 
 def test_sources_pair_up_and_split_by_place(tmp_path):

@@ -38,8 +38,16 @@ def test_outlying_flows_are_discounted():
 def test_deviations_predict_the_scatter_of_noisy_fits():
     fits = fit_flow(POINTS, FLOW + 0.1 * torch.randn(400, 120, 2), SHARP.expand(400, -1, -1, -1), rounds=1)
     scatter = project(fits.homography(), CORNERS).var(dim=0).sum()
-    variants = project(fits.with_deviations(), CORNERS)
-    assert 0.85 < (variants[1:] - variants[0]).square().sum() / scatter < 1.15
+    moved = project(fits.homography(fits.change[0] + fits.deviations()), CORNERS)
+    assert 0.85 < (moved - project(fits.homography(), CORNERS)[0]).square().sum() / scatter < 1.15
+
+
+def test_an_influence_is_what_leaving_a_group_out_undoes():
+    flow, groups = FLOW + 0.5 * torch.randn(1, 120, 2), torch.arange(120) % 5
+    fit = fit_flow(POINTS, flow, SHARP, rounds=1)
+    for group, influence in enumerate(fit.influences(groups)):
+        without = fit_flow(POINTS, flow, SHARP * (groups != group)[:, None, None], rounds=1)
+        torch.testing.assert_close(fit.change[0] - influence, without.change[0])
 
 
 def test_no_information_means_no_motion():
