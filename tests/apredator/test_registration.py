@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.apredator.seabeds import dunes, hills, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
-from tp3d_apredator.data.terrain import basin_terrain
+from tp3d_apredator.data.terrain import basin_terrain, sand_wave_terrain
 from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
 from tp3d_apredator.geometry.transforms import move, rigid
@@ -125,10 +125,15 @@ def test_a_round_hill_leaves_the_heading_free():
     assert "heading" in result.reason and result.free_direction is None
 
 
-@pytest.mark.parametrize("seed", [118, 179, 196])
+@pytest.mark.parametrize("seed", [100, 108, 118, 133, 149, 179])
 def test_a_likeness_among_regular_dunes_is_not_taken_for_an_overlap(seed):
     source, target = (survey(partial(dunes, seed=seed), west, 7000, 0.07, (90, 250)) for west in (0, 110))
     assert not register(source, target, max_shift=70, max_yaw=12).success
+
+
+def test_an_exact_crossing_among_sand_waves_is_not_doubted_for_their_likeness():
+    cases = terrain_cases([sand_wave_terrain(seed) for seed in (509, 511, 512)], "crossing", 9)
+    assert {score(registration_method(), case)["outcome"] for case in cases} == {"recalled"}
 
 
 def test_smooth_basins_are_registered_and_disjoint_ones_refused():

@@ -4,10 +4,11 @@ import numpy as np
 from numba import njit
 
 from tp3d_apredator.geometry.scale import sample_rows
-from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
+from tp3d_apredator.geometry.surface import HEIGHT, MAX_OFFSET, fit_surface, planes_at
 from tp3d_apredator.geometry.voxels import voxel_means
 
 MAD_TO_SIGMA = 1.4826
+_CLEAN_SHARE = 0.99
 
 
 def bulk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,11 +28,19 @@ def drop_strays(points: np.ndarray) -> np.ndarray:
     return points if near.all() else points[near.all(axis=1)]
 
 
-def drop_spikes(points: np.ndarray, cell: float) -> np.ndarray:
+def drop_spikes(points: np.ndarray, cell: float, max_offset: float = MAX_OFFSET) -> np.ndarray:
     """Drop soundings that stand off the seabed by five times the scatter around them."""
     _, patch = voxel_means(points, 3 * cell, columns=True)
-    residuals = np.abs(points[:, 2] - planes_at(fit_surface(points, cell), points)[:, HEIGHT])
+    residuals = np.abs(points[:, 2] - planes_at(fit_surface(points, cell, max_offset), points)[:, HEIGHT])
     return points[~(residuals > 5 * MAD_TO_SIGMA * _group_medians(residuals, patch)[patch] + 1e-3 * cell)]
+
+
+def drop_all_spikes(points: np.ndarray, cell: float) -> np.ndarray:
+    """Where spikes are many, look again: large ones hide small ones, and one on the rim bends its plane."""
+    cleaned = drop_spikes(points, cell)
+    if len(cleaned) > _CLEAN_SHARE * len(points):
+        return cleaned
+    return drop_spikes(drop_spikes(cleaned, 2 * cell, np.inf), cell, np.inf)
 
 
 @njit(cache=True)

@@ -7,7 +7,7 @@ from numba import njit
 
 HEIGHT, SLOPE_X, SLOPE_Y, LEVERAGE = range(4)
 FIT_RADIUS = 1.6  # In cells: reaches the diagonal nodes, so that neighbouring planes blend.
-_MAX_OFFSET = 1.2  # A node further than this many deviations from its soundings is extrapolated.
+MAX_OFFSET = 1.2  # A node further than this many deviations from its soundings is extrapolated.
 
 
 class Surface(NamedTuple):
@@ -31,12 +31,12 @@ class Surface(NamedTuple):
         return np.column_stack([np.argwhere(covered) * self.cell + self.corner, self.planes[covered, HEIGHT]])
 
 
-def fit_surface(points: np.ndarray, cell: float, radius: float = FIT_RADIUS) -> Surface:
-    """Fit a weighted plane to the soundings within ``radius`` cells of each node."""
+def fit_surface(points: np.ndarray, cell: float, max_offset: float = MAX_OFFSET) -> Surface:
+    """Fit a weighted plane to the soundings within ``FIT_RADIUS`` cells of each node."""
     # Nodes sit at the middles of the voxels of this size, so that each coarser voxel holds four.
     corner = (np.floor(np.array([points[:, 0].min(), points[:, 1].min()]) / cell) - 0.5) * cell
     rows, columns = (int((points[:, axis].max() - corner[axis]) / cell) + 2 for axis in range(2))
-    return Surface(_fit_planes(points, corner, cell, rows, columns, radius, _MAX_OFFSET), corner, cell)
+    return Surface(_fit_planes(points, corner, cell, rows, columns, FIT_RADIUS, max_offset), corner, cell)
 
 
 def smooth(surface: Surface, radius: float) -> Surface:

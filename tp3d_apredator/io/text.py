@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _HEAD_LINES = 200  # The first sounding must come within these.
 _ROWS_AT_ONCE = 250_000
-_MISSING = ["nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>"]
+_MISSING = ["nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "null", "NULL", "None", "<NA>"]
+_MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE | re.ASCII)
 _AXIS_NAMES = (
     ("x", "easting", "eastings", "east", "e"),
@@ -46,8 +47,8 @@ def read_text(path: Path) -> np.ndarray:
         sep=separator or r"\s+",
         header=None,
         skiprows=first,
-        usecols=columns,
-        comment="#",
+        usecols=sorted({0, *columns}),
+        comment=None if separator else "#",  # In a spreadsheet, "#N/A" and "Line #3" are cells.
         decimal="," if decimal_comma else ".",
         skipinitialspace=True,
         encoding="utf-8-sig",
@@ -58,7 +59,13 @@ def read_text(path: Path) -> np.ndarray:
         na_values=_MISSING,
     )
     with tables:
-        return np.concatenate([_numbers(table[columns], decimal_comma, path) for table in tables])
+        return np.concatenate([_numbers(_uncommented(t)[columns], decimal_comma, path) for t in tables])
+
+
+def _uncommented(table: "pd.DataFrame") -> "pd.DataFrame":
+    if table[0].dtype.kind in "if":
+        return table
+    return table[~table[0].astype("string").str.startswith("#", na=False)]
 
 
 def _numbers(table: "pd.DataFrame", decimal_comma: bool, path: Path) -> np.ndarray:
@@ -66,7 +73,8 @@ def _numbers(table: "pd.DataFrame", decimal_comma: bool, path: Path) -> np.ndarr
 
     if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
         return table.to_numpy(np.float64)
-    text = table.astype("string").apply(lambda column: column.str.strip().replace("", None))
+    text = table.astype("string").replace("#.*", "", regex=True)
+    text = text.apply(lambda column: column.str.strip().replace("", None))
     numbers = text.apply(
         lambda c: pd.to_numeric(c.str.replace(",", ".") if decimal_comma else c, errors="coerce")
     )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tp3d_apredator.models.apredator import Description
+from tp3d_apredator.models.apredator import APredator, Description
 from tp3d_apredator.nn.linear import linear
 
 SAMPLES = 500  # A cloud. About a quarter of its points, which is the overlap of a hard pair.
@@ -35,12 +35,15 @@ def match(
     return _matches(source, target, *np.concatenate([pairs[0], pairs[1][::-1]], axis=1))
 
 
-def match_turned(sources: list[Description], target: Description, rng: np.random.Generator) -> Matches:
-    """Pair a sample of the source with the nearest descriptors that it has at any of its headings."""
-    chosen = sample_by_score(sources[0], _TURNED_SAMPLES, rng)
-    found = [_nearest(source.descriptors[chosen], target.descriptors) for source in sources]
+def match_turned(
+    model: APredator, source: Description, target: Description, turns: np.ndarray, rng: np.random.Generator
+) -> Matches:
+    """Pair a sample of the source with the nearest descriptors that it has when steered by any turn."""
+    chosen = sample_by_score(source, _TURNED_SAMPLES, rng)
+    sample = source._replace(descriptors=source.descriptors[chosen])
+    found = [_nearest(model.steer(sample, turn).descriptors, target.descriptors) for turn in turns]
     partners, similarities = map(np.array, zip(*found, strict=True))
-    return _matches(sources[0], target, chosen, partners[similarities.argmax(axis=0), np.arange(len(chosen))])
+    return _matches(source, target, chosen, partners[similarities.argmax(axis=0), np.arange(len(chosen))])
 
 
 @torch.no_grad()

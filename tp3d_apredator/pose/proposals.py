@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tp3d_apredator.geometry.correlation import correlate, peaks
-from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
+from tp3d_apredator.geometry.pyramid import build_pyramid
 from tp3d_apredator.geometry.surface import HEIGHT, SLOPE_X, SLOPE_Y, fit_surface, planes_at
 from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.models.apredator import APredator, Description
@@ -44,10 +44,17 @@ def propose(model: APredator, overlay: Overlay, window: Window, dof: int) -> Ite
     reach = window.yaw_reach / count
     # A full circle has no ends, so one heading can be the given one, which is the likeliest.
     turns = reach * (2 * np.arange(count) + 1 - count + (window.yaw_reach == np.pi))
-    described = _describe(model, build_pyramid(*overlay.clouds, model.config), window.yaw, turns)
-    if count > 1 and model.config.harmonics:
-        matches = match_turned([source for source, _ in described], described[0][1], rng)
-        yield vote(matches, 0.0, window.yaw_reach)
+    pyramid = build_pyramid(*overlay.clouds, model.config)
+
+    @torch.inference_mode()
+    def describe(turn: float) -> tuple[Description, Description]:
+        return model.describe(pyramid.turned(window.yaw + turn))
+
+    described = map(describe, turns)
+    if count > 1 and model.config.harmonics:  # One pass then serves every heading.
+        own, other = describe(0.0)
+        yield vote(match_turned(model, own, other, turns, rng), 0.0, window.yaw_reach)
+        described = map(lambda turn: (model.steer(own, turn), other), turns)
     proposals = []
     for turn, descriptions in zip(turns, described, strict=True):
         matches = match(*descriptions, rng)
@@ -55,17 +62,6 @@ def propose(model: APredator, overlay: Overlay, window: Window, dof: int) -> Ite
     yield sorted(proposals, key=lambda proposal: -len(proposal.inliers.source))[:_REFINED]
     if window.yaw_reach <= HEADING_STEP:
         yield [Consensus(motion, matches) for motion in _correlated(overlay, window)]
-
-
-@torch.inference_mode()
-def _describe(
-    model: APredator, pyramid: Pyramid, yaw: float, turns: np.ndarray
-) -> list[tuple[Description, Description]]:
-    """The pair with the source at each heading: by steering if the network can, else by a pass for each."""
-    if not model.config.harmonics:
-        return [model.describe(pyramid.turned(yaw + turn)) for turn in turns]
-    source, target = model.describe(pyramid.turned(yaw))
-    return [(model.steer(source, turn), target) for turn in turns]
 
 
 def _correlated(overlay: Overlay, window: Window) -> list[np.ndarray]:

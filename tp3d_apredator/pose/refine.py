@@ -118,7 +118,8 @@ def _refine(source: Seabed, target: Seabed, motion: np.ndarray, basis: np.ndarra
         gradient = basis.T @ (weighted @ misfits)
         step = -np.linalg.solve(normal, gradient)
         _advance(motion, basis @ step)
-        if -(step * gradient).sum() < 0.02:  # The step is a small part of one deviation.
+        # The step is a small part of one deviation. That of a fit which is far worse than the noise is large.
+        if -(step * gradient).sum() < 0.02 * max(np.abs(misfits).mean(), 1.0) ** 4:
             break
     return motion
 

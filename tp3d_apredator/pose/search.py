@@ -1,6 +1,7 @@
 """The search for a motion at one scale: propose, refine, weigh, and stop once the answer is beyond doubt."""
 
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tp3d_apredator.pose.proposals import propose
 from tp3d_apredator.pose.refine import refine
 from tp3d_apredator.pose.seabed import Overlay
 from tp3d_apredator.pose.verify import MIN_EVIDENCE, Candidate, Refusal, is_elsewhere, judge
+
+_RIVAL_SUPPORT = 0.15
 
 
 def search(model: APredator, clouds: list[np.ndarray], window: Window, dof: int) -> Candidate | Refusal:
@@ -26,26 +29,33 @@ def decide(
     """Examine proposals round by round, until one fits exactly."""
     candidates: list[Candidate] = []
     for proposals in rounds:
-        candidates += examine(proposals, overlay, window, dof)
+        candidates = examine(proposals, candidates, overlay, window, dof)
         if any(candidate.is_exact for candidate in candidates):
             break
     best = max(candidates, key=lambda candidate: candidate.evidence, default=None)
     if best and best.evidence > MIN_EVIDENCE:
         # The best may be one dune away from the true position, or from a rival.
         motions = [best.pose.target_from_source @ rigid(shift=(x, y, 0)) for x, y in overlay.repeats.shifts]
-        candidates += examine([Consensus(motion, best.inliers) for motion in motions], overlay, window, dof)
-    return judge(candidates, overlay, window)
+        candidates = examine([Consensus(m, best.inliers) for m in motions], candidates, overlay, window, dof)
+    return judge(candidates, overlay)
 
 
-def examine(proposals: list[Consensus], overlay: Overlay, window: Window, dof: int) -> list[Candidate]:
-    """Refine and weigh each proposal by narrow and by wide slopes, unless it is by a firm fit."""
-    candidates: list[Candidate] = []
-    for wide in (False, True):
-        for motion, inliers in proposals:
-            if not all(is_elsewhere(motion, known, overlay) for known in candidates if known.is_firm):
-                continue
-            seabeds = overlay.wide if wide else overlay.narrow
-            pose = refine(*seabeds, motion, dof)
-            if pose and window.holds(pose.target_from_source):
-                candidates.append(Candidate(pose, weigh(*seabeds, pose.target_from_source), inliers))
+def examine(
+    proposals: list[Consensus], known: list[Candidate], overlay: Overlay, window: Window, dof: int
+) -> list[Candidate]:
+    """Add each proposal, refined by narrow slopes; and by wide ones too, unless those gave a firm fit."""
+    candidates = list(known)
+    for wide, proposal in product((False, True), proposals):
+        if any(wide or _outdoes(firm, proposal, overlay) for firm in candidates if firm.is_firm):
+            continue
+        seabeds = overlay.wide if wide else overlay.narrow
+        pose = refine(*seabeds, proposal.target_from_source, dof)
+        if pose and window.holds(pose.target_from_source):
+            candidates.append(Candidate(pose, weigh(*seabeds, pose.target_from_source), proposal.inliers))
     return candidates
+
+
+def _outdoes(firm: Candidate, proposal: Consensus, overlay: Overlay) -> bool:
+    """Whether the proposal could only find the firm fit again, or has too few matches to rival it."""
+    is_weak = len(proposal.inliers.source) < _RIVAL_SUPPORT * len(firm.inliers.source)
+    return is_weak or not is_elsewhere(proposal.target_from_source, firm, overlay)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tp3d_apredator.geometry.surface import HEIGHT, planes_at
+from tp3d_apredator.geometry.surface import HEIGHT, SLOPE_X, SLOPE_Y, planes_at
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.pose.consensus import Window
 from tp3d_apredator.pose.evidence import Agreement, shared_roughness, weigh
 from tp3d_apredator.pose.matching import Matches
 from tp3d_apredator.pose.refine import Refined, slide
@@ -20,19 +19,21 @@ MIN_EVIDENCE = 11.0
 CLEAR_EVIDENCE = 40.0  # More than chance gives, unless the seabed repeats itself.
 EQUAL_EVIDENCE = 3.0  # Among fits of one position that are this close, the most precise is taken.
 RIVAL_SHARE = 0.6  # A different motion with this share of the best one's evidence makes the pair ambiguous.
-# On a seabed full of likenesses one may be exact by chance, the more so if the overlap is small or every
-# heading was searched. So a rival with a lesser share counts too, unless it fits this many times worse.
-LIKENESS_SHARE, LIKENESS_MISFIT, CHANCY_LIKENESS_MISFIT, AMPLE_EVIDENCE = 0.25, 2.0, 8.0, 200.0
+# So does one with this lesser share, if the best fit is exact and the other is at most this many times worse.
+LIKENESS_SHARE, LIKENESS_MISFIT = 0.25, 2.0
+# Among dunes more regular than this a sliver can fit exactly by chance. There a fit must be exact and
+# precise, and have this much evidence; or twice as much, if a rough fit outweighs it.
+REGULARITY, AMPLE_EVIDENCE = 0.82, 200.0
 RIVAL_CELLS = 3.0  # Motions are different when they put the source this far apart.
 FIRM_CELLS, SLIDE_CELLS = 0.23, 5.0  # An axis with a larger deviation is tested by sliding this far along it.
 MAX_DOUBT_CELLS = 2.0  # Reached when the slopes say nothing of two axes.
-# A fit that is worse than the noise needs a smaller deviation than this, on a seabed less regular than this.
-ROUGH_DOUBT_CELLS, ROUGH_REGULARITY = 0.7, 0.82
+ROUGH_DOUBT_CELLS = 0.7  # The most for a fit that is worse than the noise, or among regular dunes.
 # Uncorrected roll draws straight ripples across every swath, and on a plain those of two swaths match.
 # So slopes must also vary along the ripples, by more than 0.3 degrees of roll would explain, and by more
-# still where the depths disagree. Strong ripples do not agree to within noise by chance.
-MIN_ROUGHNESS, RIPPLE_LEAK, SURE_ROUGHNESS, RIPPLE_CREDIT = 0.008, 0.06, 0.03, 0.2
-PLAIN_SLOPE = 0.02  # A plane that is steeper than this is a slope, not a flat.
+# still where the depths disagree.
+MIN_ROUGHNESS, RIPPLE_LEAK, SURE_ROUGHNESS = 0.008, 0.06, 0.03
+PLAIN_SLOPE = 0.02  # A flat is no steeper than this, and a plain's slopes vary by no more.
+CURVED_ROUGHNESS = 0.003  # Enough off a plain if the depths agree, since the broad shape vouches too.
 
 
 class Candidate(NamedTuple):
@@ -51,7 +52,7 @@ class Candidate(NamedTuple):
     @property
     def is_firm(self) -> bool:
         """Whether no other refinement nearby could improve on it."""
-        return self.is_exact and self.pose.doubt < FIRM_CELLS / 2 * CELL
+        return self.is_exact and self.pose.doubt < FIRM_CELLS * CELL
 
 
 class Refusal(NamedTuple):
@@ -63,13 +64,13 @@ LOOSE = Refusal("the shared relief does not fix the position in every direction"
 AMBIGUOUS = Refusal("the seabed repeats itself: another position fits almost as well")
 
 
-def judge(candidates: list[Candidate], overlay: Overlay, window: Window) -> Candidate | Refusal:
+def judge(candidates: list[Candidate], overlay: Overlay) -> Candidate | Refusal:
     """The candidate to trust, or the reason why there is none."""
-    verdict = _choose(candidates, overlay, window)
+    verdict = _choose(candidates, overlay)
     return verdict if isinstance(verdict, Candidate) else _as_planes(overlay) or verdict
 
 
-def _choose(candidates: list[Candidate], overlay: Overlay, window: Window) -> Candidate | Refusal:
+def _choose(candidates: list[Candidate], overlay: Overlay) -> Candidate | Refusal:
     # Among dunes a long, rough fit can outweigh a short, exact one. Only the exact one can be true.
     contenders = [c for c in candidates if c.is_exact] or candidates
     best = max(contenders, key=lambda candidate: candidate.evidence, default=None)
@@ -78,22 +79,20 @@ def _choose(candidates: list[Candidate], overlay: Overlay, window: Window) -> Ca
     equals = [c for c in contenders if c.evidence > best.evidence - EQUAL_EVIDENCE]
     equals = [c for c in equals if not is_elsewhere(c.pose.target_from_source, best, overlay)]
     chosen = min(equals, key=lambda candidate: candidate.pose.doubt)
-    if refusal := _as_loose(chosen, overlay, window):
+    if refusal := _as_loose(chosen, overlay):
         return refusal
     for other in candidates:
-        if _is_a_rival(other.agreement, best.agreement, window) and is_elsewhere(
+        if _is_a_rival(other.agreement, best.agreement, overlay) and is_elsewhere(
             other.pose.target_from_source, best, overlay
         ):
             return AMBIGUOUS
     if chosen.pose.doubt > MAX_DOUBT_CELLS * CELL:
         return LOOSE
-    if not chosen.agreement.within_noise:
-        if overlay.repeats.regularity > ROUGH_REGULARITY:
-            return AMBIGUOUS
-        if chosen.pose.doubt > ROUGH_DOUBT_CELLS * CELL:
-            return Refusal(
-                "the depths differ by more than their noise, and the relief is too weak to bear that"
-            )
+    rough, doubtful = not chosen.agreement.within_noise, chosen.pose.doubt > ROUGH_DOUBT_CELLS * CELL
+    if (rough or doubtful or best.evidence < AMPLE_EVIDENCE) and overlay.repeats.regularity > REGULARITY:
+        return AMBIGUOUS
+    if rough and doubtful:
+        return Refusal("the depths differ by more than their noise, and the relief is too weak to bear that")
     if _could_be_artefacts(chosen, overlay):
         return Refusal(
             "the shared relief is too flat or too straight: a vessel's roll and heave could have drawn it"
@@ -101,14 +100,14 @@ def _choose(candidates: list[Candidate], overlay: Overlay, window: Window) -> Ca
     return chosen
 
 
-def _is_a_rival(other: Agreement, best: Agreement, window: Window) -> bool:
+def _is_a_rival(other: Agreement, best: Agreement, overlay: Overlay) -> bool:
     """Whether a fit at another position is too good for the best one to be trusted."""
     if not best.within_noise:  # It may be a mere likeness, on a seabed that has others.
         return other.evidence > RIVAL_SHARE * min(best.evidence, CLEAR_EVIDENCE)
-    chancy = best.evidence < AMPLE_EVIDENCE or window.yaw_reach > np.pi / 4
-    close = other.misfit < best.misfit * (CHANCY_LIKENESS_MISFIT if chancy else LIKENESS_MISFIT)
+    if best.evidence < min(other.evidence, 2 * AMPLE_EVIDENCE) and overlay.repeats.regularity > REGULARITY:
+        return True
     bar = min(RIVAL_SHARE * best.evidence, max(CLEAR_EVIDENCE, LIKENESS_SHARE * best.evidence))
-    return close and other.evidence > bar
+    return other.misfit < LIKENESS_MISFIT * best.misfit and other.evidence > bar
 
 
 def is_elsewhere(motion: np.ndarray, candidate: Candidate, overlay: Overlay) -> bool:
@@ -117,13 +116,13 @@ def is_elsewhere(motion: np.ndarray, candidate: Candidate, overlay: Overlay) -> 
     return bool(np.sqrt(3 * np.mean(apart**2)) > RIVAL_CELLS * CELL)
 
 
-def _as_loose(chosen: Candidate, overlay: Overlay, window: Window) -> Refusal | None:
+def _as_loose(chosen: Candidate, overlay: Overlay) -> Refusal | None:
     """Slide along each doubtful axis, and name the first on which the fit stays good."""
     pose = chosen.pose
     for axis in np.flatnonzero(pose.doubts > FIRM_CELLS * CELL)[::-1]:
         for distance in np.array([-1, 1]) * SLIDE_CELLS * CELL:
             slid = slide(*overlay.wide, pose, axis, distance)
-            if _is_a_rival(weigh(*overlay.wide, slid), chosen.agreement, window):
+            if _is_a_rival(weigh(*overlay.wide, slid), chosen.agreement, overlay):
                 return _name_freedom(*overlay.wide, pose.target_from_source, slid)
     return None
 
@@ -163,5 +162,6 @@ def _could_be_artefacts(chosen: Candidate, overlay: Overlay) -> bool:
         return False
     if not agreement.within_noise:
         return along < MIN_ROUGHNESS + RIPPLE_LEAK * across + agreement.unexplained / (2 * CELL)
-    along, across = shared_roughness(*overlay.wide, motion)
-    return along + RIPPLE_CREDIT * across < MIN_ROUGHNESS
+    slopes = overlay.wide[0].planes[:, [SLOPE_X, SLOPE_Y]]
+    is_plain = np.median(np.hypot(*(slopes - slopes.mean(axis=0)).T)) < PLAIN_SLOPE
+    return shared_roughness(*overlay.wide, motion)[0] < (MIN_ROUGHNESS if is_plain else CURVED_ROUGHNESS)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
-from tp3d_apredator.geometry.cleaning import drop_spikes
+from tp3d_apredator.geometry.cleaning import drop_all_spikes
 from tp3d_apredator.geometry.scale import choose_cells, footprint, sample_rows
 from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.geometry.voxels import voxel_means
@@ -36,7 +36,7 @@ def views(clouds: list[np.ndarray], middle: np.ndarray, dof: int) -> Iterator[Vi
         for cell in choose_cells(local):
             unit = float(cell / CELL)
             thinned = [voxel_means(cloud / unit, CELL / 4)[0] for cloud in local]
-            yield View([drop_spikes(cloud, CELL) for cloud in thinned], frames[0], frames[1], unit)
+            yield View([drop_all_spikes(cloud, CELL) for cloud in thinned], frames[0], frames[1], unit)
 
 
 def _tilt(points: np.ndarray) -> np.ndarray:

@@ -152,7 +152,7 @@ def train(
         keeper.resume(trainee, checkpoint)
     keeper.save(trainee)
     training += [
-        make(seed) for make in HARD_SEABEDS.values() for seed in range(recipe.procedural_terrains // 4)
+        make(seed) for make in HARD_SEABEDS.values() for seed in range(recipe.procedural_terrains // 2)
     ]
     samples = Samples(training, config, recipe.seed, range(trainee.steps_done, recipe.steps))
     if len(samples):

@@ -7,7 +7,7 @@ from tp3d_apredator.data.terrain import Terrain
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: int = 24_000
+    steps: int = 30_000
     learning_rate: float = 3e-3
     contrastive_weight: float = 0.3
     procedural_terrains: int = 12

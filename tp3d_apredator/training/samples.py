@@ -28,7 +28,7 @@ from tp3d_apredator.pose.views import CELL
 from tp3d_apredator.training.losses import ANCHORS, Radii, Truth
 
 HEADING_TOLERANCE = 18.0  # Degrees; a little over half the step of the heading search.
-STEERED_SHARE = 0.4  # Of the pairs are shown at any heading, and left to the steering to align.
+STEERED_SHARE = 0.3  # Of the pairs are shown at any heading, and left to the steering to align.
 
 
 @dataclass
@@ -86,10 +86,11 @@ def varied_pair(terrain: Terrain, rng: np.random.Generator) -> Pair:
     # Narrow swaths teach the same in less time.
     width = rng.uniform(160, 320)
     sonar = replace(Sonar.random(rng, beams=int(width / 2)), swath_width=width)
-    if rng.random() < 0.25:
+    if rng.random() < 0.15:
         submaps = crossing_submaps(site, sonar, rng)
     else:
-        submaps = consecutive_submaps(site, sonar, int(rng.integers(25, 85)), rng)
+        # Most pairs share only a strip, where each cloud sees the seabed from one side.
+        submaps = consecutive_submaps(site, sonar, int(rng.triangular(30, 80, 88)), rng)
     protocol = Protocol(
         keep=rng.uniform(0.7, 1.0),
         max_yaw=360.0,

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from tests.apredator.seabeds import survey
+from tests.apredator.seabeds import hills, survey
 from tp3d_apredator import APredatorConfig
-from tp3d_apredator.geometry.cleaning import drop_spikes, drop_strays
+from tp3d_apredator.geometry.cleaning import drop_all_spikes, drop_spikes, drop_strays
 from tp3d_apredator.geometry.correlation import correlate, find_repeats, peaks
 from tp3d_apredator.geometry.neighbours import keep_nearest, radius_neighbours
 from tp3d_apredator.geometry.pyramid import build_pyramid
@@ -96,3 +96,11 @@ def test_yaw_is_anticlockwise():
         move(np.array([1.0, 0, 0]), rigid(np.pi / 2, (0, 0, 2))), [0, 1, 2], atol=1e-12
     )
     assert yaw_of(rigid(-2.5)) == pytest.approx(-2.5)
+
+
+def test_many_spikes_are_dropped_up_to_the_rim():
+    clean = survey()
+    spiked, rng = clean.copy(), np.random.default_rng(0)
+    spiked[::40, 2] += rng.normal(0, 10, len(clean) // 40)
+    kept = drop_all_spikes(spiked, 3.0)
+    assert np.abs(kept[:, 2] + 50 - hills(*kept.T[:2])).max() < 1 and len(kept) > 0.95 * len(clean)

@@ -30,6 +30,8 @@ TABLES = {
     "decimal commas": "x;y;z\n" + rows("{x};{y};{z}\n").replace(".", ","),
     "title and empty rows": "Line 12, Baie d'Été\n\nx,y,z\n" + rows("{x},{y},{z}\n\n,,\n"),
     "comments": "# survey 1 2 3\n//X Y Z\n" + rows("{x} {y} {z}\n# ping\n"),
+    "comments among commas": rows("{x},{y},{z}\n# ping 1,2,3\n").replace("-11.5", "-11.5 # checked"),
+    "hashes in cells": "line,gain,x,y,z\n" + rows("Line #3,#N/A,{x},{y},{z}\n"),
     "quoted": '"x","y","z"\n' + rows('"{x}","{y}","{z}"\n'),
     "an index column": ",x,y,z\n" + rows("0,{x},{y},{z}\n"),
     "trailing separators": "x,y,z\n" + rows("{x},{y},{z},\n"),
@@ -46,7 +48,7 @@ def test_tables_as_people_save_them(tmp_path, name):
 
 def test_lost_soundings_stay_as_nan_to_be_counted_and_empty_rows_do_not(tmp_path, monkeypatch):
     monkeypatch.setattr("tp3d_apredator.io.text._ROWS_AT_ONCE", 4)
-    (tmp_path / "a.csv").write_text(rows("{x},{y},{z}\n1,2,NaN\n1,2,\nnan,nan,nan\n,,\n"))
+    (tmp_path / "a.csv").write_text(rows("{x},{y},{z}\n#DIV/0!,2,NaN\n1,2,\nnan,nan,nan\n,,\n"))
     points = read_points(tmp_path / "a.csv")
     assert len(points) == 12 and np.isnan(points[:, 2]).sum() == 9
     np.testing.assert_array_equal(points[::4], POINTS)

@@ -45,7 +45,7 @@ if __name__ == "__main__":
         clouds = [
             survey(lambda *xy: map_coordinates(grid, xy), west, count, size=(88, 220)) for west in (0, 55)
         ]
-        repeats = 3 if count < 10**6 else 1
+        repeats = 5 if count < 10**6 else 0
         for bounds in ({"max_shift": 70, "max_yaw": 12}, {}):
             calls = (partial(method, *clouds, **bounds) for method in (register, misfit_search))
             print(

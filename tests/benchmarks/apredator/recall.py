@@ -7,6 +7,7 @@ python -m tests.benchmarks.apredator.recall                # the tables of the s
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,11 @@ def grouped_cases(folder):
             yield path.stem, swath_cases(path, kind, 100)
 
 
+def without_the_grid(method, *clouds, **bounds):
+    with patch("tp3d_apredator.pose.proposals._correlated", return_value=[]):
+        return method(*clouds, **bounds)
+
+
 def measure(folder):
     torch.manual_seed(0)
     model, untrained = APredator(), APredator(APredatorConfig())
@@ -66,6 +72,8 @@ def measure(folder):
                 methods["KISS-Matcher"] = kiss
             if group in TARGET_GROUPS and case.kind in LOW_OVERLAPS:
                 methods |= alone
+            if group in TARGET_GROUPS and case.kind == "10%":
+                methods["without the grid"] = partial(without_the_grid, methods["ours"])
             if (group, case.kind) == ("real terrain", "10%"):
                 methods |= ablated
             for name, method in methods.items():
@@ -112,7 +120,7 @@ def print_tables(rows):
     print_table(side_by_side(targets, ["group", "kind"], PEERS, details[:1]))
     low = targets[targets.kind.isin(LOW_OVERLAPS)]
     print_table(side_by_side(low, ["kind"], ["paper's RANSAC", "two-point"]))
-    print_table(summarise(low[(low.group == "real terrain") & (low.kind == "10%")], ["method"]))
+    print_table(summarise(low[(low.kind == "10%") & ~low.method.isin(PEERS)], ["group", "method"]))
     swaths = rows[~rows.group.isin(TARGET_GROUPS) & ~flat & ~disjoint]
     print_table(side_by_side(swaths, ["seabed", "kind"], PEERS, details))
     hopeless = summarise(rows[disjoint | flat], ["group", "kind", "method"])

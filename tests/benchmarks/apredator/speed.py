@@ -23,13 +23,13 @@ CHANNELS = 32
 
 
 def milliseconds(*calls, repeats=9):
-    """The median of each call, taken in turns so that all meet the same load."""
+    """Median times, taken in turns so that all meet the same load. Any repeats follow a warm-up."""
     times = np.empty((repeats + 1, len(calls)))
     for repeat, column in np.ndindex(times.shape):
         start = time.perf_counter()
         calls[column]()
         times[repeat, column] = time.perf_counter() - start
-    return 1000 * np.median(times[1:], axis=0)
+    return 1000 * np.median(times[bool(repeats) :], axis=0)
 
 
 class LayerProblem:
