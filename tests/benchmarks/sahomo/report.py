@@ -78,11 +78,14 @@ def photographed(rows):
 
 
 def ablation(rows):
-    own = rows[rows["set"].isin(["photos", "RGB-NIR"]) & (rows.group == "medium")]
-    own = own[own.method.str.contains("ours|SDBM")].sort_values(["set", "method"], kind="stable")
-    return summarise(own, ["set", "method"])[
-        ["set", "method", "within 3 px", "within 10 px", "median px"]
-    ].replace("inf", "miss")
+    def figures(cell):
+        wrong = (cell.accepted & (cell.error > 10)).sum()
+        return f"{(cell.error <= 3).sum()} / {wrong} / {1000 * cell.seconds.mean():.0f}"
+
+    sets = ["photos", "RGB-NIR", "any rotation"]
+    own = rows[rows["set"].isin(sets) & (rows.group == "medium") & ~rows.method.str.contains("SIFT")]
+    own = own.assign(method=own.method.replace("ours", "9. with the further search: ours"))
+    return own.groupby(["method", "set"]).apply(figures).unstack(fill_value="")[sets].reset_index()
 
 
 def times(rows):
