@@ -8,11 +8,20 @@ from kornia_sahomo.errors import InputError
 
 if TYPE_CHECKING:
     from kornia_sahomo.estimate import estimate_homography
+    from kornia_sahomo.export import export_onnx
     from kornia_sahomo.matcher import SAHomoMatcher
     from kornia_sahomo.result import HomographyResult
     from kornia_sahomo.sahomo import SAHomo
 
-__all__ = ["HomographyResult", "InputError", "SAHomo", "SAHomoConfig", "SAHomoMatcher", "estimate_homography"]
+__all__ = [
+    "HomographyResult",
+    "InputError",
+    "SAHomo",
+    "SAHomoConfig",
+    "SAHomoMatcher",
+    "estimate_homography",
+    "export_onnx",
+]
 
 # Imported on first use, so that `sahomo --help` and messages about bad input do not wait for torch.
 _HOMES = {
@@ -20,6 +29,7 @@ _HOMES = {
     "SAHomo": "sahomo",
     "SAHomoMatcher": "matcher",
     "estimate_homography": "estimate",
+    "export_onnx": "export",
 }
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from dataclasses import replace
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,11 +29,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_PAPER_RECIPES = "paper-coco, paper-768, paper-768-similar, paper-448 or paper-128"
+
 Weights = Annotated[
     Path | None, typer.Option(help="A folder written by `sahomo train`, instead of the shipped weights.")
 ]
 Data = Annotated[
-    Path, typer.Argument(help="A folder of photos. Folders `a` and `b` within it hold aligned pairs.")
+    Path, typer.Argument(help="A folder of photos, of aligned pairs in `a` and `b`, or a data set.")
 ]
 Mask = Annotated[
     Path | None, typer.Option(help="An image of the same size, black where pixels are left out.")
@@ -131,12 +134,15 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(min=0, max=1e6, help="Stop after this long, ready to resume.")
     ] = None,
-    paper: Annotated[
-        bool, typer.Option("--paper", help="Train the paper's network, which needs a GPU.")
-    ] = False,
-    long: Annotated[
-        bool, typer.Option("--long", help="Train a larger network on larger batches, which needs a GPU.")
-    ] = False,
+    name: Annotated[
+        str | None, typer.Option("--recipe", help=f"compact (the default), long, paper, {_PAPER_RECIPES}.")
+    ] = None,
+    paper: Annotated[bool, typer.Option("--paper", help="Short for `--recipe paper`.")] = False,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", help="NAME=VALUE of the recipe or the network. Repeatable.")
+    ] = None,
+    devices: Annotated[int, typer.Option(min=1, help="GPUs on each node, or CPU processes without any.")] = 1,
+    nodes: Annotated[int, typer.Option(min=1, help="Machines, each of which runs this command.")] = 1,
     start: Annotated[
         Path | None,
         typer.Option("--from", help="Fine-tune the model in this folder, or the word `shipped` for ours."),
@@ -148,42 +154,66 @@ def train(
         raise InputError(
             "training needs the `train` extra: run `pip install '.[train]'` in the project's folder"
         )
+    from lightning.pytorch.utilities import rank_zero_only
+
     from kornia_sahomo.io.weights import SHIPPED, read_config
     from kornia_sahomo.training import loop
-    from kornia_sahomo.training.recipe import Recipe
+    from kornia_sahomo.training.recipe import Recipe, named_recipe
 
-    if paper and long:
-        raise InputError("--paper and --long are different runs; choose one")
-    recipe = Recipe.paper() if paper else Recipe.long() if long else loop.stored_recipe(out) or Recipe()
+    if paper and name:
+        raise InputError("--paper and --recipe both name a recipe; choose one")
+    name = "paper" if paper else name
+    recipe = named_recipe(name) if name else loop.stored_recipe(out) or Recipe()
     recipe = replace(recipe, steps=steps or recipe.steps, seed=recipe.seed if seed is None else seed)
     if start:
         start = SHIPPED if start == Path("shipped") else start
         recipe = replace(recipe, config=read_config(start))
-    reached = loop.train(data, out, recipe, minutes, start)
-    print(f"Trained {reached} of {recipe.steps} steps. Weights: {out}")
+        if (
+            recipe.config.image_size
+            and recipe.augmented
+            and recipe.shapes[0].search != recipe.config.image_size
+        ):
+            raise InputError(f"{start} holds the paper's network; name the --recipe to go on with")
+    recipe = reduce(Recipe.changed, settings or (), recipe)
+    reached = loop.train(data, out, recipe, minutes, start, devices, nodes)
+    rank_zero_only(print)(f"Trained {reached} of {recipe.steps} steps. Weights: {out}")
 
 
 @app.command()
 def evaluate(
     data: Data,
-    pairs: Annotated[int, typer.Option(min=1, help="Pairs for each group of scale discrepancy.")] = 100,
+    pairs: Annotated[
+        int | None,
+        typer.Option(min=1, help="Pairs to make in each group, or in all with --recipe; 100 by default."),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for evaluation.jsonl, a row for each pair.")
+        Path | None, typer.Option(help="A folder for evaluation.jsonl, a row for each pair, and curves.png.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--recipe", help=f"Make pairs as the paper does for {_PAPER_RECIPES}.")
     ] = None,
     weights: Weights = None,
     seed: Seed = 0,
 ) -> None:
-    """Generate 768 px pairs from DATA, and print success rates and MACE."""
+    """Print success rates and MACE on DATA's own pairs, or on pairs made from its images."""
     from kornia_sahomo.data.sources import find_sources
+    from kornia_sahomo.training.recipe import named_recipe
 
-    sources = find_sources(data)
-    from kornia_sahomo.evaluation.scoring import evaluate_model, summarise
+    sources = find_sources(data, "evaluate")
+    if name and named_recipe(name).augmented:
+        raise InputError(f"{name} has no protocol of its own; choose from {_PAPER_RECIPES}")
+    from kornia_sahomo.evaluation.curves import plot_error_curves
+    from kornia_sahomo.evaluation.scoring import evaluate_model, mace_table, summarise
 
-    rows = evaluate_model(_model(weights), sources, pairs, seed)
+    rows = evaluate_model(
+        _model(weights), sources, pairs, seed, named_recipe(name).shapes[0] if name else None
+    )
     if out:
-        with whole_file(out / "evaluation.jsonl") as path:
+        with whole_file(out / "evaluation.jsonl") as path, whole_file(out / "curves.png") as picture:
             rows.to_json(path, orient="records", lines=True)
-    print(summarise(rows, ["group"]).to_string(index=False))
+            plot_error_curves(rows, picture)
+    print(summarise(rows, ["group"]).to_string(index=False), end="\n\n")
+    print(mace_table(rows).to_string(float_format="{:.3f}".format))
 
 
 def main() -> None:

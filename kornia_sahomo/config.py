@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from kornia_sahomo.errors import InputError
@@ -51,6 +51,7 @@ class SAHomoConfig:
     aggregation_kernels: tuple[int, ...] = (3,)
     sine_positions: bool = False  # absolute positions would tie the network to its training size
 
+    similarity_scales: int = 3  # granularities of the template in equation 2
     temperature: float = 1.0
     sinkhorn_iterations: int = 2
     # Most of a wide search image matches nothing, so its cells may take less than their share.
@@ -61,14 +62,49 @@ class SAHomoConfig:
     head_width: int = 96
     keypoint_grid: int = 12  # fixed-size heads: keypoints along each side
     candidates: int = 4  # any-size heads: search cells examined for each template cell
+    # How IHERM's start is found. The last two ablate RANSAC and SDBM.
+    initial: Literal["ransac", "dlt", "identity"] = "ransac"
 
     # None shares the first stage's extractor, detached, as the paper does.
     refiner_extractor: ExtractorConfig | None = field(default_factory=_fine_extractor)
     refiner_scales: int = 1
-    refiner_iterations: int = 1
+    refiner_iterations: int = 1  # at each scale; 0 ablates IHERM
     refiner_radius: int = 3
     refiner_width: int = 48
     refiner_dilations: tuple[int, ...] = (1, 1, 1)  # any-size decoder: one residual convolution for each
+
+    def __post_init__(self) -> None:
+        counts = (
+            self.attention_rounds,
+            self.attention_heads,
+            self.head_width,
+            self.candidates,
+            self.refiner_width,
+        )
+        rules = {
+            "counts, widths and temperature must be positive": min(
+                *counts, self.refiner_radius, self.temperature
+            )
+            > 0,
+            "iterations cannot be negative": min(self.sinkhorn_iterations, self.refiner_iterations) >= 0,
+            "attention_heads must divide the width": self.extractor.out_channels % (self.attention_heads or 1)
+            == 0,
+            "aggregation_kernels must be odd": all(
+                size in range(1, 99, 2) for size in self.aggregation_kernels
+            ),
+            "similarity_scales must be 1, 2 or 3": 1 <= self.similarity_scales <= 3,
+            "keypoint_grid must be 2 or more": self.keypoint_grid >= 2,
+            "initial must be ransac, dlt or identity": self.initial in ("ransac", "dlt", "identity"),
+            "refiner_scales must be from 1 to the extractor's number of stages": (
+                1 <= self.refiner_scales <= len((self.refiner_extractor or self.extractor).widths)
+            ),
+            "only the paper's network can do without RANSAC, SDBM or IHERM": (
+                self.image_size or (self.initial == "ransac" and self.refiner_iterations)
+            ),
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise InputError(rule)
 
     @classmethod
     def paper(cls) -> SAHomoConfig:
@@ -100,6 +136,14 @@ class SAHomoConfig:
             refiner_iterations=2,
             refiner_radius=4,
             refiner_width=96,
+        )
+
+    @classmethod
+    def paper_128(cls) -> SAHomoConfig:
+        """The paper's network for 128 px images, which refines at strides 4, 2 and 1."""
+        paper = cls.paper()
+        return replace(
+            paper, extractor=replace(paper.extractor, stem_stride=1, widths=(48, 96, 96)), image_size=128
         )
 
     @classmethod

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import cv2
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Size = tuple[int, int]
 
 _LARGEST_PIXEL = 1e8  # the area of one image's pixel in the other
 
 
-def size_of(image: np.ndarray) -> Size:
+def size_of(image: np.ndarray | Tensor) -> Size:
     return image.shape[1], image.shape[0]
 
 

@@ -18,7 +18,7 @@ class HomographyResult:
     reason: str = ""  # empty on success
     homography: np.ndarray | None = None  # (3, 3) float64, template pixels to search pixels
     corner_error: float | None = None  # predicted mean error of the template's corners, in search pixels
-    # Template points that the network found in the search image, and where the homography puts them.
+    # Matches, each measured on its own, that agree with the homography.
     keypoints0: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)), repr=False)
     keypoints1: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)), repr=False)
     confidence: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)

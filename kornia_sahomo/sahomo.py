@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kornia_sahomo.alignment.gradient import zero_with_gradient
 from kornia_sahomo.alignment.pipeline import align
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.errors import InputError
@@ -28,8 +29,9 @@ def _masks(data: dict[str, Tensor], side: int) -> list[Tensor] | list[None]:
 class SAHomo(Network):
     """Finds the homography from each template to its search image.
 
-    `SAHomo()` has the shipped weights; `SAHomo(config)` is untrained. `forward` is inference and
-    carries no gradient; `stages` is the differentiable pass that training uses.
+    `SAHomo()` has the shipped weights; `SAHomo(config)` is untrained. `forward` gives the same values
+    in either mode. Its homography has gradients in training mode, or when an image requires them.
+    `stages` is the plain pass of both networks that training uses.
 
     Input: `image0` (templates) and `image1` (search images), each (B, 1 or 3, H, W) in [0, 1].
     The two may differ in size and in channels. `mask0` and `mask1`, each (B, H, W), are optional
@@ -38,8 +40,8 @@ class SAHomo(Network):
     Output:
         - `homography` (B, 3, 3): template pixels to search pixels; the identity where refused.
         - `success` (B,) and `corner_error` (B,), which is infinite where refused.
-        - `keypoints0`, `keypoints1` (N, 2), `confidence` (N,) and `batch_indexes` (N,): points that
-          the network matched, placed on the final homography. A refused pair has none.
+        - `keypoints0`, `keypoints1` (N, 2), `confidence` (N,) and `batch_indexes` (N,): measured
+          matches that agree with the homography. A refused pair has none.
     """
 
     def __init__(self, config: SAHomoConfig | None = None) -> None:
@@ -71,22 +73,34 @@ class SAHomo(Network):
                 "image0 and image1 must both be (B, 1 or 3, H, W) with the same B, "
                 f"not {tuple(templates.shape)} and {tuple(searches.shape)}"
             )
-        pictures = (
+        sides = (
             [read_picture(image, name, mask) for image, mask in zip(images, _masks(data, side), strict=True)]
             for side, (name, images) in enumerate((("template", templates), ("search image", searches)))
         )
-        results = [align(self, *pair) for pair in zip(*pictures, strict=True)]
+        pairs = list(zip(*sides, strict=True))
+        results = [align(self, *pair) for pair in pairs]
         dtype = torch.promote_types(templates.dtype, torch.float32)
 
         def joined(arrays: list[np.ndarray], *shape: int) -> Tensor:
             values = np.concatenate([np.zeros(0), *(np.ravel(array) for array in arrays)])
             return torch.from_numpy(values).view(-1, *shape).to(templates.device, dtype)
 
+        homographies = joined([np.eye(3) if r.homography is None else r.homography for r in results], 3, 3)
+        if (
+            results
+            and torch.is_grad_enabled()
+            and (self.training or templates.requires_grad or searches.requires_grad)
+        ):
+            tracked = [
+                zero_with_gradient(self, (template, search), (close.shown, wide.shown), result.homography)
+                for template, search, (close, wide), result in zip(
+                    templates, searches, pairs, results, strict=True
+                )
+            ]
+            homographies = homographies + torch.stack(tracked).to(homographies)
         counts = torch.tensor([len(result.confidence) for result in results], dtype=torch.long)
         return {
-            "homography": joined(
-                [np.eye(3) if r.homography is None else r.homography for r in results], 3, 3
-            ),
+            "homography": homographies,
             "success": torch.tensor([r.success for r in results], dtype=torch.bool, device=templates.device),
             "corner_error": joined([np.array(r.corner_error if r.success else np.inf) for r in results]),
             "keypoints0": joined([r.keypoints0 for r in results], 2),

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from kornia_sahomo.alignment.candidates import Candidate
-from kornia_sahomo.alignment.photometric import align_photometrically
+from kornia_sahomo.alignment.matches import FEWEST, Matches
+from kornia_sahomo.alignment.photometric import PhotometricFit, align_photometrically
 from kornia_sahomo.alignment.placement import Placement
 from kornia_sahomo.alignment.refinement import refine
 from kornia_sahomo.models.network import Network
@@ -16,7 +17,7 @@ _EXPLAINED, _PHOTOMETRIC_OPTIMISM = (0.85, 0.99), (1.7, 0.75)
 _LEVELS = (320, 0.25), (800, 0.03)  # sides, and steps small enough to stop at, in px
 
 
-def _photometric(candidate: Candidate) -> Placement | None:
+def _photometric(candidate: Candidate) -> PhotometricFit | None:
     """Gauss-Newton up the octaves, to the coarser image's own pixels or about a megapixel."""
     template, search, fit = candidate.template, candidate.search, candidate.photometric
     if fit is None:
@@ -24,18 +25,22 @@ def _photometric(candidate: Candidate) -> Placement | None:
     footprint = min(template.side, candidate.footprint)
     for side, settled in _LEVELS if footprint > 450 else _LEVELS[1:]:
         fit = align_photometrically(template, search, fit.placement.homography, side, 4, settled) or fit
-    return fit.placement.widened(float(np.interp(fit.explained, _EXPLAINED, _PHOTOMETRIC_OPTIMISM)))
+    optimism = float(np.interp(fit.explained, _EXPLAINED, _PHOTOMETRIC_OPTIMISM))
+    return fit._replace(placement=fit.placement.widened(optimism))
 
 
-def finish(network: Network, candidate: Candidate) -> Placement:
+def finish(network: Network, candidate: Candidate) -> tuple[Placement, Matches]:
     """Intensities alone where the images agree down to their noise; across sensors, IHERM's opinion too."""
-    photometric = _photometric(candidate)
+    photometric, refinement = _photometric(candidate), candidate.refinement
     if photometric and (candidate.same_picture or network.config.image_size):
-        return photometric
-    refinement = candidate.refinement
+        blocks = photometric.matches  # more precise than IHERM's cells, but fewer
+        return photometric.placement, blocks if len(blocks.confidence) >= FEWEST else blocks.joined(
+            refinement.matches
+        )
     refinement = (
         refine(network, candidate.template, candidate.search, refinement.placement.homography, 256)
         or refinement
     )
     learned = refinement.placement.widened(_REFINER_OPTIMISM)
-    return learned.fused(photometric, candidate.template.size) if photometric else learned
+    fused = learned.fused(photometric.placement, candidate.template.size) if photometric else learned
+    return fused, refinement.matches

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from kornia_sahomo import geometry
+from kornia_sahomo.alignment.matches import Matches
 from kornia_sahomo.alignment.placement import Placement, fit_measurements
 from kornia_sahomo.pyramid import Pyramid
 
@@ -23,6 +24,7 @@ _SMALLEST_BLOCK = 8
 _NOISE_FLOOR = 5e-4  # about what 8-bit rounding leaves after smoothing
 # Five points, because three understate fine detail and each step would overshoot.
 _SLOPE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
+_LEAST_PRECISION = 4.0  # of a block that counts as a match: half a pixel in every direction
 _LONGEST_SHIFT = 4.0  # px; the linear model says nothing beyond it
 
 
@@ -30,6 +32,7 @@ class PhotometricFit(NamedTuple):
     placement: Placement
     explained: float  # the share of the blocks' contrast that the other image accounts for
     motion: float  # the largest step taken, in pixels of the octave used
+    matches: Matches  # the blocks that have texture in both directions
 
 
 class _Blocks(NamedTuple):
@@ -118,7 +121,14 @@ def _step(fine: Pyramid, coarse: Pyramid, coarse_from_fine: np.ndarray, side: fl
     update, _ = fit_measurements(centres, -blocks.flow, blocks.information, optimism=0.7)
     motion = np.abs(geometry.transform(update.homography, centres) - centres).max()
     explained = np.average(blocks.explained, weights=blocks.contrast)
-    return PhotometricFit(update.between(coarse_from_crop, crop_from_fine), float(explained), float(motion))
+    matches = Matches(centres, centres - blocks.flow, blocks.explained.clip(0, 1))
+    matches = matches.where(np.linalg.eigvalsh(blocks.information)[:, 0] > _LEAST_PRECISION)
+    return PhotometricFit(
+        update.between(coarse_from_crop, crop_from_fine),
+        float(explained),
+        float(motion),
+        matches.mapped(fine_from_crop, coarse_from_crop),
+    )
 
 
 def align_photometrically(
@@ -142,4 +152,6 @@ def align_photometrically(
         if fit.motion < settled:
             break
     assert fit is not None
-    return fit._replace(placement=fit.placement.inverse()) if backwards else fit
+    return (
+        fit._replace(placement=fit.placement.inverse(), matches=fit.matches.swapped()) if backwards else fit
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kornia_sahomo import geometry
 from kornia_sahomo.alignment.exploration import Exploration
 from kornia_sahomo.alignment.finish import finish
 from kornia_sahomo.alignment.fixed_size import single_pass
@@ -39,15 +38,11 @@ def align(network: Network, template: Picture, search: Picture, plan: Plan = PLA
         if doubt := doubt_about_match(candidates):
             return HomographyResult(False, doubt)
         best = candidates[0]
-        placement = finish(network, best)
+        placement, matches = finish(network, best)
     if doubt := doubt_about_precision(best, placement):
         return HomographyResult(False, doubt)
 
-    points, confidence = best.refinement.points, best.refinement.confidence
+    matches = matches.agreeing(placement.homography)
     if best.template is not images[0]:
-        points, placement = geometry.transform(placement.homography, points), placement.inverse()
-    homography = placement.homography
-    error = placement.corner_spread(images[0].size)
-    return HomographyResult(
-        True, "", homography, error, points, geometry.transform(homography, points), confidence
-    )
+        placement, matches = placement.inverse(), matches.swapped()
+    return HomographyResult(True, "", placement.homography, placement.corner_spread(images[0].size), *matches)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kornia_sahomo import geometry
+from kornia_sahomo.alignment.matches import Matches
 from kornia_sahomo.alignment.views import Frame, as_numpy, frame_around, render
 from kornia_sahomo.geometry import Size
 from kornia_sahomo.models.attention import Prepared
@@ -21,12 +22,6 @@ from kornia_sahomo.pyramid import Pyramid
 
 _INLIER_CELLS = 0.75
 _MOST_STRETCH = 4.0  # between the two views' scales, in any direction at any corner
-
-
-class Matches(NamedTuple):
-    template: np.ndarray  # (N, 2) pixels
-    search: np.ndarray
-    confidence: np.ndarray  # (N,)
 
 
 class Proposal(NamedTuple):
@@ -93,7 +88,7 @@ class Guess:
             homography = np.vstack([np.linalg.lstsq(lifted, targets[trusted[support]])[0].T, [0, 0, 1]])
             if not _is_plausible(homography, close.size):
                 return None
-        inlier = np.linalg.norm(targets - geometry.transform(homography, sources), axis=1) < self.threshold
+        inlier = self.matches.gaps(homography) < self.threshold
         whole = wide.image_from_view @ homography @ np.linalg.inv(close.image_from_view)
         return Proposal(whole, self._strength(confidence[inlier]))
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kornia_sahomo import geometry
+from kornia_sahomo.alignment.matches import Matches
 from kornia_sahomo.alignment.placement import Placement, fit_measurements
 from kornia_sahomo.alignment.views import Frame, as_numpy, frame_around, render
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
 _LEAST_SHARED = 0.04  # of the smaller footprint
-_AGREEING_PIXELS = 2.0
 _OPTIMISM = 6.0  # the fit takes overlapping cells for independent measurements
 
 
@@ -21,8 +21,7 @@ class Refinement(NamedTuple):
     placement: Placement
     sharpness: float  # mean log-likelihood ratio of the cells' flows against chance
     motion: float  # the typical step taken, in pixels of the view
-    points: np.ndarray  # (N, 2) template pixels whose matches agree with the placement
-    confidence: np.ndarray  # (N,)
+    matches: Matches
 
 
 def shared_frame(
@@ -61,10 +60,9 @@ def refine(
     placement = update.between(search_from_moved, np.linalg.inv(frame.image_from_view))
     if not geometry.is_proper(placement.homography, template.size):
         return None
-    agrees = (np.linalg.norm(residual, axis=1) < _AGREEING_PIXELS) & (trust > 0.5)
     misfit = np.einsum("ni,nij,nj->n", residual, information, residual)
     density = np.sqrt(np.linalg.det(information).clip(0)) / (2 * np.pi) * (1 + misfit / 4) ** -3
     sharpness = np.log(1 - trust + trust * density * (2 * field.reach) ** 2 + 1e-2).mean()
-    agreeing = geometry.transform(frame.image_from_view, points[agrees])
+    matches = Matches(points, points + flow, trust).mapped(frame.image_from_view, search_from_moved)
     motion = np.linalg.norm(flow - residual, axis=1).mean()
-    return Refinement(placement, float(sharpness), float(motion), agreeing, trust[agrees])
+    return Refinement(placement, float(sharpness), float(motion), matches.where(trust > 0.5))

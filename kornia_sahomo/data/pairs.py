@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -21,6 +21,9 @@ class PairShape:
     perturbation: float = 0.25  # rho, as a share of the search image's side
     rotation: float = 0.0  # degrees either way, on top of the perturbation
     least_inside: float = 0.5
+    # The paper's Z selects its protocol to the letter: a patch from within the crop, and no added noise.
+    # Benchmark pairs are seeded by the repr.
+    most_zoom: float | None = field(default=None, repr=False)
 
 
 def scale_discrepancy(search_from_template: np.ndarray, template: Size, search: Size) -> float:
@@ -41,10 +44,13 @@ def draw_homography(rng: np.random.Generator, shape: PairShape) -> np.ndarray:
     template, search = (shape.template,) * 2, (shape.search,) * 2
     margin = shape.perturbation * shape.search
     low, high = shape.discrepancy
+    zooms, reach = (
+        ((1.0, shape.most_zoom), 0.0) if shape.most_zoom else ((max(1.0, low / 1.5), high * 1.5), margin)
+    )
     while True:
         warp_from_search = perturb_corners(search, rng.uniform(-margin, margin, (4, 2)))
-        patch = shape.search / rng.uniform(max(1.0, low / 1.5), high * 1.5)
-        origin = rng.uniform(-margin, shape.search + margin - patch, 2)
+        patch = shape.search / rng.uniform(*zooms)
+        origin = rng.uniform(-reach, shape.search + reach - patch, 2)
         warp_from_template = geometry.translation(*origin) @ geometry.scaling(patch / shape.template)
         turn = geometry.turning(rng.uniform(-shape.rotation, shape.rotation), template)
         homography = np.linalg.inv(warp_from_search) @ warp_from_template @ turn

@@ -2,47 +2,82 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 
+from kornia_sahomo import geometry
+from kornia_sahomo.data import layouts
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.images import read_rgb
 
-_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_VALIDATION_ONE_IN = 8
+_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_VALIDATION_ONE_IN, _MOST_HELD_OUT = 8, 1000  # places
 
 
 class Source(NamedTuple):
-    """A photo, or two pixel-aligned images from different sensors."""
+    """A photo; with `other`, two pixel-aligned images; with `truth` too, a search image and its template."""
 
     path: Path
     other: Path | None = None
+    truth: Path | None = None
 
     def read(self) -> tuple[np.ndarray, np.ndarray | None]:
-        visible, other = read_rgb(self.path), read_rgb(self.other) if self.other else None
-        if other is not None and other.shape != visible.shape:
+        """The photo, and the other image on the same pixels."""
+        if self.truth:
+            template, search, truth = self.read_given(cut=False)
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            size = geometry.size_of(template)
+            return cv2.warpPerspective(
+                search, truth, size, flags=flags, borderMode=cv2.BORDER_REPLICATE
+            ), template
+        if self.other is None:
+            return read_rgb(self.path), None
+        visible, other = (layouts.unframed(read_rgb(path), path) for path in (self.path, self.other))
+        if other.shape != visible.shape:
             raise InputError(f"{self.path} and {self.other} differ in size, so they are not pixel-aligned")
         return visible, other
+
+    def read_given(self, cut: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The template, the search image and `search_from_template`, as the data set's protocol has them."""
+        assert self.other and self.truth
+        template, search = read_rgb(self.other), read_rgb(self.path)
+        truth = layouts.read_truth(self.truth, geometry.size_of(template))
+        margin = max(0, (len(search) - len(template)) // 2) if cut and layouts.is_label(self.truth) else 0
+        inner = slice(margin, -margin or None)
+        return template, search[inner, inner], geometry.translation(-margin, -margin) @ truth
 
     @property
     def place(self) -> str:
         """`site_17.jpg` and `site_18.jpg` may overlap, so all that share a first word stay together."""
-        return self.path.stem.split("_")[0]
+        if self.truth and not layouts.is_label(self.truth):
+            return self.path.parent.name
+        return re.sub(r"^COCO_\w+\d{4}_", "", self.path.stem).split("_")[0]
 
 
-def find_sources(folder: Path) -> list[Source]:
-    """Every image below `folder`. Files of one name in sibling folders `a` and `b` are an aligned pair."""
+def find_sources(folder: Path, purpose: Literal["train", "evaluate"] | None = None) -> list[Source]:
+    """Every image below `folder`, paired as `layouts` says. A purpose selects among a data set's splits."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    paths = {path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.name[0] != "."}
-    partners = {path: path.parent.with_name("b") / path.name for path in paths if path.parent.name == "a"}
-    partners = {path: other for path, other in partners.items() if other in paths}
+    paths = sorted(
+        path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.name[0] != "."
+    )
     if not paths:
         raise InputError(f"{folder} holds no images")
-    return [Source(path, partners.get(path)) for path in sorted(paths - set(partners.values()))]
+    splits = {path: layouts.split_of(path.relative_to(folder)) for path in paths}
+    present = set(splits.values())
+    if purpose and "train" in present and present & {"val", "test"}:
+        wanted = {"train", None} if purpose == "train" else {"val" if "val" in present else "test"}
+        paths = [path for path in paths if splits[path] in wanted]
+    partners = {path: layouts.partners(path.absolute()) for path in paths}
+    templates = {found[0] for options in partners.values() for found in options}
+    return [
+        Source(path, *next(iter(partners[path]), ())) for path in paths if path.absolute() not in templates
+    ]
 
 
 def split_sources(sources: list[Source]) -> tuple[list[Source], list[Source]]:
@@ -55,6 +90,6 @@ def split_sources(sources: list[Source]) -> tuple[list[Source], list[Source]]:
     held_out = set()
     for paired in (False, True):
         alike = {source.place for source in sources if (source.other is not None) == paired}
-        held_out |= set([place for place in places if place in alike][1::_VALIDATION_ONE_IN])
+        held_out |= set([place for place in places if place in alike][1::_VALIDATION_ONE_IN][:_MOST_HELD_OUT])
     held_out = held_out or {places[1]}
     return [s for s in sources if s.place not in held_out], [s for s in sources if s.place in held_out]

@@ -59,12 +59,24 @@ def make_pair(
         template = cv2.warpPerspective(other, source_from_template, square, flags=flags)
         if is_textured(template):
             search = visible[top : top + shape.search, left : left + shape.search]
+            if shape.most_zoom:
+                return Pair(name, template, search, truth)
             return Pair(name, photograph(rng, template), photograph(rng, search), truth)
     return None
 
 
+def _pair_from(rng: np.random.Generator, source: Source, shape: PairShape) -> Pair | None:
+    if source.truth:
+        return Pair(f"{source.path.parent.name}/{source.path.name}", *source.read_given())
+    visible, other = source.read()
+    return make_pair(rng, visible, visible if other is None else other, shape, source.path.name)
+
+
 def make_pairs(sources: list[Source], shape: PairShape, count: int, seed: int = 0) -> Iterator[Pair]:
-    """`count` pairs, spread evenly over the sources. A longer run begins with a shorter one."""
+    """`count` pairs, spread evenly over the sources. A longer run begins with a shorter one.
+
+    A source that comes with its homography gives its own pair, whatever the shape.
+    """
     rng = np.random.default_rng([seed, zlib.crc32(repr(shape).encode())])
     made = 0
     while True:
@@ -72,9 +84,7 @@ def make_pairs(sources: list[Source], shape: PairShape, count: int, seed: int = 
         for index in rng.permutation(len(sources)):
             if made == count:
                 return
-            visible, other = sources[index].read()
-            name = sources[index].path.name
-            if pair := make_pair(rng, visible, visible if other is None else other, shape, name):
+            if pair := _pair_from(rng, sources[index], shape):
                 made += 1
                 yield pair
         if made == made_before:

@@ -13,15 +13,21 @@ from rich.console import Console
 from rich.progress import track
 
 from kornia_sahomo import geometry
-from kornia_sahomo.data.pairs import PairShape
+from kornia_sahomo.alignment.fixed_size import resized_pass
+from kornia_sahomo.data.pairs import PairShape, scale_discrepancy
 from kornia_sahomo.data.sources import Source
 from kornia_sahomo.estimate import estimate_homography
 from kornia_sahomo.evaluation.metrics import corner_error, mace, share_with_interval
 from kornia_sahomo.evaluation.protocol import GROUPS, Pair, make_pairs
+from kornia_sahomo.grey import LUMA
+from kornia_sahomo.models.precision import inference
+from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.result import HomographyResult
 from kornia_sahomo.sahomo import SAHomo
 
 FORMAT_VERSION = 1
+_PAIRS = 100
+_STAGES = {"sdbm_error": "SDBM", "iherm_error": "SDBM and IHERM", "error": "whole pipeline"}
 Method = Callable[[np.ndarray, np.ndarray], HomographyResult]
 
 
@@ -39,15 +45,59 @@ def score_pair(method: Method, pair: Pair) -> tuple[dict[str, Any], HomographyRe
     return row, result
 
 
-def evaluate_model(model: SAHomo, sources: list[Source], count: int, seed: int = 0) -> pd.DataFrame:
-    """`count` pairs in each group of scale discrepancy, with progress on stderr."""
-    method = partial(estimate_homography, model=model)
-    rows = []
-    for group, discrepancy in GROUPS.items():
-        pairs = make_pairs(sources, PairShape(discrepancy=discrepancy), count, seed)
-        for pair in track(pairs, group, count, console=Console(stderr=True)):
-            rows.append({"format_version": FORMAT_VERSION, "group": group, **score_pair(method, pair)[0]})
-    return pd.DataFrame(rows)
+def evaluate_model(
+    model: SAHomo,
+    sources: list[Source],
+    count: int | None = None,
+    seed: int = 0,
+    shape: PairShape | None = None,
+) -> pd.DataFrame:
+    """A row for each pair, with progress on stderr.
+
+    The pairs are the sources' own where they have any, or else `count` of `shape`, or with no shape,
+    `count` in each group of scale discrepancy.
+    """
+    if given := [source for source in sources if source.truth]:
+        sources, shapes, count = given, [PairShape()], min(count or len(given), len(given))
+    else:
+        shapes = [shape] if shape else [PairShape(discrepancy=group) for group in GROUPS.values()]
+    count, method, rows = count or _PAIRS, partial(estimate_homography, model=model), []
+    pairs = (pair for shape in shapes for pair in make_pairs(sources, shape, count, seed))
+    for pair in track(pairs, "evaluating", count * len(shapes), console=Console(stderr=True)):
+        row = {"format_version": FORMAT_VERSION, "group": _group_of(pair), **score_pair(method, pair)[0]}
+        rows.append(row | (_networks_errors(model, pair) if model.config.image_size else {}))
+    return pd.DataFrame(sorted(rows, key=lambda row: list(GROUPS).index(str(row["group"]))))
+
+
+def _group_of(pair: Pair) -> str:
+    ratio = scale_discrepancy(pair.search_from_template, *map(geometry.size_of, (pair.template, pair.search)))
+    return next((name for name, (_, most) in GROUPS.items() if ratio <= most), "large")
+
+
+def _networks_errors(model: SAHomo, pair: Pair) -> dict[str, float]:
+    """As the paper measures: after each stage, with no finish and no refusal."""
+    greys = (
+        Pyramid(pair_image.astype(np.float32) @ LUMA / 255) for pair_image in (pair.template, pair.search)
+    )
+    with inference(model):
+        resized = resized_pass(model, *greys)
+    found = {"sdbm_error": resized.stages.initial, "iherm_error": resized.stages.homography()}
+    size = geometry.size_of(pair.template)
+    return {
+        name: corner_error(resized.in_images(h), pair.search_from_template, size) for name, h in found.items()
+    }
+
+
+def stage_errors(rows: pd.DataFrame) -> pd.DataFrame:
+    """A column of errors for each stage that was scored."""
+    return rows.filter(list(_STAGES)).rename(columns=_STAGES)
+
+
+def mace_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """The paper's tables II and III: MACE for each stage and group of scale discrepancy."""
+    errors = stage_errors(rows)
+    table = errors.groupby(rows["group"], sort=False).agg(mace).T
+    return table.assign(all=errors.agg(mace)).rename_axis(columns="MACE")
 
 
 def summarise(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
+from kornia.geometry import find_homography_dlt
 from torch import Tensor, nn
 
 from kornia_sahomo import geometry
@@ -23,6 +24,8 @@ class Stages(NamedTuple):
     corners: Tensor  # (4, 2) of the template
 
     def homography(self) -> Tensor:
+        if not self.steps:
+            return self.initial
         with torch.autocast(self.initial.device.type, enabled=False):
             return self.initial @ homography_from_offsets(self.corners, self.steps[-1].offsets)
 
@@ -51,16 +54,19 @@ class Network(nn.Module):
             warped, valid = resample(
                 search[: len(initial)], initial, (template.shape[-2], template.shape[-1])
             )
-        steps = self.refine(template[: len(initial)], warped, valid)
+        steps = self.refine(template[: len(initial)], warped, valid) if self.iherm.strides else []
         return Stages(coarse, initial, steps, image_corners(template))
 
-    @staticmethod
-    def _initial_homographies(coarse: CoarseOutput, template: Tensor) -> Tensor:
-        """RANSAC on each pair, and the identity where it finds nothing that can be warped."""
+    def _initial_homographies(self, coarse: CoarseOutput, template: Tensor) -> Tensor:
+        """A fit to each pair's matches, and the identity where it finds nothing that can be warped."""
         heatmaps, size = coarse.heatmaps, (template.shape[-1], template.shape[-2])
-        found = [
-            ransac_homography(heatmaps.keypoints, match, heatmaps.stride)[0]
-            for match in heatmaps.matches()[0]
-        ]
-        identity = torch.eye(3).to(found[0])
+        keypoints, matches = heatmaps.keypoints, heatmaps.matches()[0]
+        identity = torch.eye(3).to(matches)
+        if self.config.initial == "identity":
+            return identity.expand(len(matches), 3, 3)
+        found = (
+            find_homography_dlt(keypoints.expand_as(matches), matches)
+            if self.config.initial == "dlt"
+            else [ransac_homography(keypoints, match, heatmaps.stride)[0] for match in matches]
+        )
         return torch.stack([h if geometry.is_proper(h.cpu().numpy(), size) else identity for h in found])

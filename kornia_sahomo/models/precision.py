@@ -24,14 +24,20 @@ def fastest_precision(network: nn.Module) -> torch.autocast:
 
 
 @contextmanager
-def inference(network: nn.Module) -> Iterator[None]:
+def evaluation(network: nn.Module) -> Iterator[None]:
     """Evaluation mode, also inside a parent module that is training: batch statistics must not move."""
     training = [module for module in network.modules() if module.training]
     for module in training:
         module.training = False
     try:
-        with torch.no_grad(), fastest_precision(network):
+        with fastest_precision(network):
             yield
     finally:
         for module in training:
             module.training = True
+
+
+@contextmanager
+def inference(network: nn.Module) -> Iterator[None]:
+    with torch.no_grad(), evaluation(network):
+        yield

@@ -43,7 +43,8 @@ class IHERM(nn.Module):
         self.config = config
         self.extractor = Extractor(config.refiner_extractor) if config.refiner_extractor else None
         coarsest = (config.refiner_extractor or config.extractor).stride
-        self.strides = [coarsest >> scale for scale in range(config.refiner_scales)]
+        scales = config.refiner_scales if config.refiner_iterations else 0
+        self.strides = [coarsest >> scale for scale in range(scales)]
         self.decoders = nn.ModuleList(
             FixedSizeDecoder(config, stride, config.image_size)
             if config.image_size

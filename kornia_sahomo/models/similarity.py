@@ -15,6 +15,8 @@ def sinkhorn(scores: Tensor, iterations: int, capped_columns: bool = False) -> T
     With `capped_columns`, a column is scaled down to a sum of one but never up.
     """
     log_kernel = scores.log_softmax(dim=-1)
+    if not iterations:
+        return log_kernel
     if not capped_columns:
         # The column step undoes this shift, which keeps every column from underflowing.
         log_kernel = log_kernel - log_kernel.detach().amax(dim=-2, keepdim=True)
@@ -34,15 +36,18 @@ class CSMB(nn.Module):
         super().__init__()
         self.config = config
         width = config.extractor.out_channels
-        self.wider = nn.Conv2d(width, width, 3, padding=1)
-        self.widest = nn.Sequential(nn.GELU(), nn.Conv2d(width, width, 3, padding=1))
+        scales = config.similarity_scales
+        self.wider = nn.Conv2d(width, width, 3, padding=1) if scales > 1 else None
+        self.widest = nn.Sequential(nn.GELU(), nn.Conv2d(width, width, 3, padding=1)) if scales > 2 else None
 
     def forward(self, template: Tensor, search: Tensor) -> tuple[Tensor, Tensor]:
         config = self.config
-        planes = template.permute(0, 3, 1, 2)
-        wider = self.wider(planes)
-        # Equation 2 is linear in the template, so its three granularities are summed first.
-        summed = (planes + wider + self.widest(wider)).permute(0, 2, 3, 1).flatten(1, 2)
+        summed = planes = template.permute(0, 3, 1, 2)
+        # Equation 2 is linear in the template, so its granularities are summed first.
+        for block in filter(None, (self.wider, self.widest)):
+            planes = block(planes)
+            summed = summed + planes
+        summed = summed.permute(0, 2, 3, 1).flatten(1, 2)
         # Centring shifts each row by a constant, which Sinkhorn ignores, and keeps bfloat16 accurate.
         centred = (search - search.mean(dim=(1, 2), keepdim=True)).flatten(1, 2)
         scores = summed / (search.shape[-1] * config.temperature) @ centred.mT

@@ -17,6 +17,8 @@ from kornia_sahomo.data.facades import draw_facades
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
 from kornia_sahomo.data.sources import Source
+from kornia_sahomo.evaluation.protocol import make_pairs
+from kornia_sahomo.grey import LUMA
 from kornia_sahomo.pyramid import LONGEST_STEP, Pyramid
 from kornia_sahomo.training.recipe import Recipe
 
@@ -33,7 +35,9 @@ class Views(NamedTuple):
     rgb: Tensor  # (B, H, W, 3) uint8
     invented: Tensor  # indices of the images that get an invented sensor
 
-    def sensed(self, chance: Chance) -> Tensor:
+    def sensed(self, chance: Chance | None) -> Tensor:
+        if chance is None:
+            return (self.rgb / 255 @ torch.from_numpy(LUMA).to(self.rgb.device))[:, None]
         rgb = self.rgb.permute(0, 3, 1, 2).contiguous() / 255
         grey = camera(chance, rgb)
         if len(self.invented):
@@ -46,11 +50,11 @@ class Batch(NamedTuple):
     search: Views
     search_from_template: Tensor
     starts: Tensor  # for IHERM, on the first pairs; the first `Recipe.wrong_starts` are at a wrong place
-    seed: int
+    seed: int | None  # of the sensors; None leaves the images as they are
 
     def images(self) -> tuple[Tensor, Tensor]:
         """Grey (B, 1, H, W) templates and search images, made on the batch's device."""
-        chance = Chance(self.seed, self.starts.device)
+        chance = None if self.seed is None else Chance(self.seed, self.starts.device)
         return self.template.sensed(chance), self.search.sensed(chance)
 
 
@@ -105,12 +109,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
             Views(torch.from_numpy(np.stack(images)), torch.from_numpy(np.flatnonzero(marks)))
             for images, marks in zip(zip(*colours, strict=True), np.transpose(invented), strict=True)
         )
-        starts = [
-            truth @ (_wrong_place if index < recipe.wrong_starts else _small_error)(rng, shape.template)
-            for index, truth in enumerate(truths[: recipe.simulated_starts])
-        ]
-        matrices = (torch.from_numpy(np.array(h, np.float32)).view(-1, 3, 3) for h in (truths, starts))
-        return Batch(template, search, next(matrices), next(matrices), int(rng.integers(1 << 62)))
+        matrices = _truths_and_starts(rng, recipe, truths, shape.template)
+        return Batch(template, search, *matrices, int(rng.integers(1 << 62)))
 
     def _pair(
         self, rng: np.random.Generator, shape: PairShape, truth: np.ndarray
@@ -129,6 +129,47 @@ class Batches(torch.utils.data.Dataset[Batch]):
         if scene.other and rng.random() < 0.85:
             colours[foreign] = _render(scene.other, *views[foreign])
         return colours, [luck < _INVENTED[scene.kind][side != foreign] for side in range(2)]
+
+
+class PlainBatches(torch.utils.data.Dataset[Batch]):
+    """The paper's pairs. Images are read as they are needed, so a data set may be of any size."""
+
+    def __init__(self, sources: list[Source], recipe: Recipe) -> None:
+        self.sources, self.recipe = sources, recipe
+
+    def __getitem__(self, step: int) -> Batch:
+        recipe = self.recipe
+        rng = np.random.default_rng([recipe.seed, step])
+        shape = recipe.shapes[step % len(recipe.shapes)]
+        close, wide = ((recipe.config.image_size or side,) * 2 for side in (shape.template, shape.search))
+        templates, searches, truths = [], [], []
+        for _, template, search, truth in make_pairs(
+            self.sources, shape, recipe.batch_size, int(rng.integers(1 << 62))
+        ):
+            template_from_view = geometry.resizing(close, geometry.size_of(template))
+            search_from_view = geometry.resizing(wide, geometry.size_of(search))
+            templates.append(Pyramid(template).view(template_from_view, close))
+            searches.append(Pyramid(search).view(search_from_view, wide))
+            truths.append(np.linalg.inv(search_from_view) @ truth @ template_from_view)
+        first, second = (
+            Views(torch.from_numpy(np.stack(side)), torch.zeros(0)) for side in (templates, searches)
+        )
+        return Batch(first, second, *_truths_and_starts(rng, recipe, truths, close[0]), None)
+
+
+def batches_for(sources: list[Source], recipe: Recipe) -> torch.utils.data.Dataset[Batch]:
+    return (Batches if recipe.augmented else PlainBatches)(sources, recipe)
+
+
+def _truths_and_starts(
+    rng: np.random.Generator, recipe: Recipe, truths: list[np.ndarray], side: int
+) -> tuple[Tensor, Tensor]:
+    starts = [
+        truth @ (_wrong_place if index < recipe.wrong_starts else _small_error)(rng, side)
+        for index, truth in enumerate(truths[: recipe.simulated_starts])
+    ]
+    first, second = (torch.from_numpy(np.array(h, np.float32)).view(-1, 3, 3) for h in (truths, starts))
+    return first, second
 
 
 def _place(rng: np.random.Generator, source: Pyramid, side: int, finest_step: float) -> np.ndarray:

@@ -9,6 +9,7 @@ import pickle
 import sys
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -17,10 +18,11 @@ from typing import Any
 import cv2
 import lightning
 import torch
+from lightning.pytorch.utilities import rank_zero_only
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.errors import InputError
@@ -29,7 +31,7 @@ from kornia_sahomo.io.weights import CONFIG, WEIGHTS, load_weights, save_network
 from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, project, resample
 from kornia_sahomo.models.network import Network, Stages
 from kornia_sahomo.models.precision import fastest_precision, inference
-from kornia_sahomo.training.batches import Batch, Batches
+from kornia_sahomo.training.batches import Batch, batches_for
 from kornia_sahomo.training.losses import sahomo_losses
 from kornia_sahomo.training.optimizer import MuonAdamW
 from kornia_sahomo.training.recipe import Recipe
@@ -79,7 +81,7 @@ def settle(network: Network, template: Tensor, search: Tensor, starts: Tensor) -
 
 
 class Training(lightning.LightningModule):
-    def __init__(self, recipe: Recipe, batches: Batches) -> None:
+    def __init__(self, recipe: Recipe, batches: Dataset[Batch]) -> None:
         super().__init__()
         self.recipe, self.batches = recipe, batches
         with torch.random.fork_rng(devices=[]):
@@ -106,13 +108,14 @@ class Training(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         # One endless epoch: a new one would start again from `first_step`.
-        steps = range(self.first_step, sys.maxsize)
+        processes = self.trainer.world_size
+        steps = range(self.first_step * processes + self.global_rank, sys.maxsize, processes)
         on_gpu = self.device.type == "cuda"
         return DataLoader(
             self.batches,
             batch_size=None,
             sampler=steps,
-            num_workers=min(12, os.cpu_count() or 1) if on_gpu else 0,
+            num_workers=min(12, (os.cpu_count() or 1) // self.trainer.num_devices) if on_gpu else 0,
             pin_memory=on_gpu,
             worker_init_fn=_use_one_thread,
         )
@@ -158,7 +161,9 @@ class Training(lightning.LightningModule):
 class Keeper(lightning.Callback):
     """Shows progress, saves the checkpoint, validates and exports."""
 
-    def __init__(self, training: Training, validation: Batches, folder: Path, progress: Progress) -> None:
+    def __init__(
+        self, training: Training, validation: Dataset[Batch], folder: Path, progress: Progress
+    ) -> None:
         self.training, self.folder, self.progress = training, folder, progress
         self.validation = [validation[index] for index in range(_VALIDATION_BATCHES)]
         self.task = progress.add_task("training", total=training.recipe.steps)
@@ -168,7 +173,8 @@ class Keeper(lightning.Callback):
         self.progress.update(self.task, completed=trainer.global_step)
         if trainer.global_step % _VALIDATION_STEPS == 0 and trainer.global_step < trainer.max_steps:
             self._validate(trainer)
-        if time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS:
+        # Processes save together, so the first one decides.
+        if trainer.strategy.broadcast(time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS):
             self._save(trainer)
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
@@ -176,17 +182,17 @@ class Keeper(lightning.Callback):
         self._save(trainer)
 
     def _validate(self, trainer: lightning.Trainer) -> None:
-        scores = self.training.validate(self.validation)
+        scores = trainer.strategy.broadcast(self.training.validate(self.validation))
         shares = ", ".join(f"{name} {share:.1%}" for name, share in scores.items())
         self.progress.console.print(f"step {trainer.global_step}: validation {shares}")
         if sum(scores.values()) > self.training.best_score:
             self.training.best_score = sum(scores.values())
             # The checkpoint first: weights without one are taken for somebody else's, and left alone.
             self._save(trainer)
-            save_network(self.training.network, self.folder)
+            rank_zero_only(save_network)(self.training.network, self.folder)
 
     def _save(self, trainer: lightning.Trainer) -> None:
-        with whole_file(self.folder / _CHECKPOINT) as path:
+        with (whole_file if trainer.is_global_zero else nullcontext)(self.folder / _CHECKPOINT) as path:
             trainer.save_checkpoint(path)
         if recent := self.training.recent:
             means = ", ".join(
@@ -197,30 +203,45 @@ class Keeper(lightning.Callback):
 
 
 def train(
-    data: Path, folder: Path, recipe: Recipe, minutes: float | None = None, start: Path | None = None
+    data: Path,
+    folder: Path,
+    recipe: Recipe,
+    minutes: float | None = None,
+    start: Path | None = None,
+    devices: int = 1,
+    nodes: int = 1,
 ) -> int:
     """Train on the images below `data`, resuming from `folder`, and return the step reached.
 
-    A new run begins with the weights in the folder `start`, or else with random ones.
+    A new run begins with the weights in the folder `start`, or else with random ones. With several
+    `devices` or `nodes`, Lightning runs the calling script again for each, and each takes a whole batch.
     """
-    training_sources, validation_sources = split_sources(find_sources(data))
+    if torch.cuda.is_available() and devices > torch.cuda.device_count():
+        raise InputError(f"{devices} GPUs were asked for, and there are {torch.cuda.device_count()}")
+    training_sources, validation_sources = split_sources(find_sources(data, "train"))
     checkpoint, stored = folder / _CHECKPOINT, stored_recipe(folder)
     if stored and replace(stored, steps=recipe.steps) != recipe:
         raise InputError(f"{checkpoint} is of a run with other settings; repeat them or choose a new folder")
     if not stored and ((folder / WEIGHTS).exists() or (folder / CONFIG).exists()):
         raise InputError(f"{folder} already holds a model, and no run to resume; choose a new folder")
-    training = Training(recipe, Batches(training_sources, recipe))
+    training = Training(recipe, batches_for(training_sources, recipe))
     if start and not stored:
         load_weights(training.network, start)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    console = rank_zero_only(Console, default=Console(quiet=True))(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True)) as progress, warnings.catch_warnings():
+    with (
+        Progress(*columns, console=console) as progress,
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", module="lightning")
-        keeper = Keeper(training, Batches(validation_sources, _smaller(recipe)), folder, progress)
+        keeper = Keeper(training, batches_for(validation_sources, _smaller(recipe)), folder, progress)
         budget = [] if minutes is None else [_Budget(timedelta(minutes=minutes))]
         trainer = lightning.Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
-            devices=1,
+            devices=devices,
+            num_nodes=nodes,
+            use_distributed_sampler=False,
             max_steps=recipe.steps,
             callbacks=[keeper, *budget],
             logger=False,

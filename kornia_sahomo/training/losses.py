@@ -97,8 +97,9 @@ def sahomo_losses(stages: Stages, search_from_template: Tensor) -> dict[str, Ten
         "similarity": similarity_loss(log_assignment, search_from_template, heatmaps.stride),
         "position": position_loss(heatmaps, truth, alpha),
         "offset": OFFSET_WEIGHT * offset_loss(heatmaps, truth, (columns, rows)),
-        "refiner": refiner_loss([step.offsets[near] for step in stages.steps], true_offsets[near]),
     }
+    if stages.steps:
+        losses["refiner"] = refiner_loss([step.offsets[near] for step in stages.steps], true_offsets[near])
     flows = [
         flow_loss(field, project(before.inverse() @ warped_from_template, field.points) - field.points)
         for _, before, field in stages.steps

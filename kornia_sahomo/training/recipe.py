@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.data.pairs import PairShape
+from kornia_sahomo.errors import InputError
 
 
 def _near_scale(template: int, search: int) -> PairShape:
@@ -31,12 +33,20 @@ class Recipe:
     # Pairs of each batch on which IHERM starts from the truth plus an error, which spares a RANSAC
     # for each. With none, IHERM starts from SDBM's estimate on all of them, as in the paper.
     simulated_starts: int = 8
+    # Any zoom of the source, drawn facades and invented sensors. Without, pairs are as the paper makes them.
+    augmented: bool = True
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.batch_size, self.learning_rate, self.finest_step) <= 0:
+            raise InputError("steps, batch_size, learning_rate and finest_step must be positive")
+        if min(self.simulated_starts, self.seed) < 0:
+            raise InputError("simulated_starts and seed cannot be negative")
 
     @property
     def wrong_starts(self) -> int:
         """How many of the simulated starts are at a wrong place, where IHERM must report no match."""
-        return self.simulated_starts // 4
+        return min(self.simulated_starts, self.batch_size) // 4
 
     @classmethod
     def long(cls) -> Recipe:
@@ -46,7 +56,7 @@ class Recipe:
 
     @classmethod
     def paper(cls) -> Recipe:
-        """The paper's network and schedule for MSCOCO."""
+        """The paper's network and schedule for MSCOCO, on augmented pairs."""
         return cls(SAHomoConfig.paper(), 120_000, 8, 2e-4, False, (PairShape(),), simulated_starts=0)
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,6 +67,46 @@ class Recipe:
         shapes = tuple(PairShape(**s | {"discrepancy": tuple(s["discrepancy"])}) for s in stored["shapes"])
         return replace(cls(**stored), config=SAHomoConfig.from_dict(stored["config"]), shapes=shapes)
 
+    def changed(self, setting: str) -> Recipe:
+        """With one `name=value` of the recipe or of its config."""
+        name, _, text = setting.partition("=")
+        stored = json.loads(json.dumps(self.to_dict()))
+        values = stored if name in stored else stored["config"]
+        if name in ("shapes", "format_version", "image_size") or isinstance(values.get(name), dict | None):
+            raise InputError(f"{name} is not a setting that can be changed")
+        kind = type(values[name])
+        try:
+            values[name] = text if kind is str else json.loads(text.lower())
+        except ValueError:
+            values[name] = None
+        if type(values[name]) not in (kind, int if kind is float else kind):
+            raise InputError(f"{name} takes a value of type {kind.__name__}, not {text!r}")
+        return self.from_dict(stored)
+
     def rate_factor(self, step: int) -> float:
         """A short warm-up, a plateau, and a linear fall over the last 55 %."""
         return max(0.0, min((step + 1) / 100, 1.0, (self.steps - step) / (0.55 * self.steps)))
+
+
+def _as_published(side: int, most_zoom: float, steps: int = 500_000) -> Recipe:
+    config = SAHomoConfig.paper_128() if side == 128 else SAHomoConfig.paper()
+    shape = PairShape(side, side, most_zoom=most_zoom)
+    return replace(Recipe.paper(), config=config, steps=steps, shapes=(shape,), augmented=False)
+
+
+RECIPES = {
+    "compact": Recipe(),
+    "long": Recipe.long(),
+    "paper": Recipe.paper(),
+    "paper-coco": _as_published(768, 4.0, 120_000),
+    "paper-768": _as_published(768, 4.0),
+    "paper-768-similar": _as_published(768, 1.0),
+    "paper-448": _as_published(448, 1.0),
+    "paper-128": _as_published(128, 1.0),
+}
+
+
+def named_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name}; choose from {', '.join(RECIPES)}")
+    return RECIPES[name]

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
+from kornia_sahomo import SAHomo
 from kornia_sahomo.cli import main
-from tests.sahomo.scenes import close_up, error_of, photo
+from tests.sahomo.scenes import close_up, error_of, photo, small_paper_config
 
 PAIR = close_up("astronaut")
 
@@ -85,6 +86,9 @@ def test_a_refusal_exits_1_with_its_reason(sahomo):
         "train . --from missing",
         "evaluate missing",
         "train missing",
+        "train . --recipe best",
+        "train . --set batch_size=many",
+        "evaluate . --recipe compact",
     ],
 )
 def test_bad_input_exits_2_with_one_line(sahomo, tmp_path, arguments):
@@ -131,6 +135,16 @@ def test_evaluate_saves_a_row_for_each_pair(sahomo, tmp_path):
     assert "MACE" in out
     assert [row["group"] for row in rows] == ["small", "medium", "large"]
     assert rows[0]["error"] < 1
+
+
+def test_evaluate_gives_the_papers_table_and_curves_for_its_network(sahomo):
+    SAHomo(small_paper_config()).save_pretrained("model")
+    status, out, _ = sahomo(
+        "evaluate", ".", "--pairs", "2", "--recipe", "paper-128", "--weights", "model", "--out", "out"
+    )
+    stages = [line.rsplit(maxsplit=2)[0] for line in out.split("\n\n")[1].splitlines()]
+    assert (status, stages) == (0, ["MACE", "SDBM", "SDBM and IHERM", "whole pipeline"])
+    assert cv2.imread("out/curves.png").shape[1] == 3 * 450
 
 
 def test_demo(sahomo):

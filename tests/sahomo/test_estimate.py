@@ -44,7 +44,8 @@ def test_the_template_may_be_the_wide_image():
     pair = close_up("astronaut", 4)
     result = estimate_homography(pair.search, pair.template)
     assert error_of(np.linalg.inv(result.homography), pair) < 0.2
-    np.testing.assert_allclose(geometry.transform(result.homography, result.keypoints0), result.keypoints1)
+    truth = geometry.transform(pair.search_from_template, result.keypoints1)
+    assert np.linalg.norm(truth - result.keypoints0, axis=1).mean() < 0.3
     assert (np.abs(result.keypoints1 - 192) < 200).all()
 
 

@@ -7,10 +7,11 @@ import pytest
 import torch
 from kornia.color import rgb_to_grayscale
 from kornia.contrib import ImageStitcher
+from kornia.geometry import transform_points, translate
 from kornia.tracking import HomographyTracker
 
-from kornia_sahomo import InputError, SAHomo, SAHomoMatcher
-from tests.sahomo.scenes import as_batch, close_up, error_of, photo
+from kornia_sahomo import InputError, SAHomo, SAHomoConfig, SAHomoMatcher, geometry
+from tests.sahomo.scenes import as_batch, close_up, error_of, photo, small_paper_config
 
 
 def test_a_batch_answers_each_pair_alone():
@@ -32,9 +33,65 @@ def test_a_training_parent_of_any_dtype_changes_nothing(dtype):
     pair, model = close_up("coffee"), SAHomo().to(dtype).train()
     before = copy.deepcopy(model.state_dict())
     out = model({"image0": as_batch(pair.template).to(dtype), "image1": as_batch(pair.search).to(dtype)})
-    assert error_of(out["homography"][0], pair) < 0.2
+    assert error_of(out["homography"][0].detach(), pair) < 0.2
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_autocast_and_a_copied_state_dict_give_the_same_answer():
+    pair, copied = close_up("coffee"), SAHomo(SAHomoConfig()).eval()
+    copied.load_state_dict(SAHomo().state_dict())
+    data = {"image0": as_batch(pair.template), "image1": as_batch(pair.search)}
+    with torch.autocast("cpu"):
+        out = copied(data)
+    assert out["homography"].dtype == torch.float32 and not out["homography"].requires_grad
+    assert error_of(out["homography"][0], pair) < 0.2
+
+
+def test_matches_are_measured_and_not_read_off_the_homography():
+    search = photo("astronaut")
+    template = search[100:400, 100:400].copy()
+    template[:100, :100] = (
+        translate(as_batch(search), torch.tensor([[-0.6, 0.0]]))[0, :, 100:200, 100:200].permute(1, 2, 0)
+        * 255
+    )
+    out = SAHomoMatcher()({"image0": as_batch(template), "image1": as_batch(search)})
+    shifts = out["keypoints1"] - out["keypoints0"] - 100
+    moved, still = out["keypoints0"].amax(dim=1) < 80, out["keypoints0"].amax(dim=1) > 120
+    assert shifts[moved, 0].median() == pytest.approx(0.6, abs=0.2)
+    assert shifts[still].norm(dim=1).median() < 0.3
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_the_gradient_says_that_a_shifted_image_shifts_the_homography(swapped):
+    pair, shift = close_up("astronaut", 2), torch.zeros(1, 2, requires_grad=True)
+    images = [as_batch(pair.template), translate(as_batch(pair.search), shift + 0.5)]
+    out = SAHomo()(dict(zip(("image0", "image1"), images[:: -1 if swapped else 1], strict=True)))
+    homography = out["homography"].inverse() if swapped else out["homography"]
+    middle = transform_points(homography, torch.tensor([[[192.0, 192.0]]]))[0, 0]
+    assert middle.tolist() == pytest.approx(
+        geometry.transform(pair.search_from_template, np.full((1, 2), 192))[0] + 0.5, abs=0.2
+    )
+    assert torch.autograd.grad(middle[0], shift)[0][0].tolist() == pytest.approx([1, 0], abs=0.3)
+
+
+def test_in_training_mode_the_gradient_reaches_iherm_and_skips_gaps_and_refusals():
+    pair, model = close_up("coffee"), SAHomo().train()
+    templates = as_batch(pair.template, np.zeros_like(pair.template))
+    templates[0, :, :60] = torch.nan
+    out = model({"image0": templates.requires_grad_(), "image1": as_batch(pair.search, pair.search)})
+    out["homography"].sum().backward()
+    assert all(p.grad.isfinite().all() and p.grad.any() for p in model.iherm.parameters())
+    assert templates.grad.isfinite().all() and templates.grad[0, :, 60:].any()
+    assert not templates.grad[0, :, :60].any() and not templates.grad[1].any()
+
+
+def test_an_untrained_papers_network_can_be_stepped():
+    model = SAHomo(small_paper_config())
+    model({"image0": torch.rand(1, 1, 64, 80), "image1": torch.rand(1, 3, 99, 99)})[
+        "homography"
+    ].sum().backward()
+    assert all(p.grad.isfinite().all() for p in model.iherm.decoders[-1].parameters())
 
 
 def test_an_empty_batch_gives_empty_outputs():
@@ -64,3 +121,14 @@ def test_the_tracker_follows_a_target():
         homography, found = tracker(rgb_to_grayscale(as_batch(np.roll(pair.search, shift, axis=1))))
         assert found
         assert error_of(homography, pair) == pytest.approx(shift, abs=0.5)
+
+
+def test_the_tracker_stays_exact_when_the_target_is_partly_out_of_view():
+    whole, matcher = rgb_to_grayscale(as_batch(photo("motorcycle"))), SAHomoMatcher()
+    tracker = HomographyTracker(matcher, matcher)
+    tracker.set_target(whole[..., :520])
+    for left in (180, 190):
+        homography, found = tracker(whole[..., left : left + 520])
+        assert found
+        assert geometry.corner_distance(homography.numpy(), geometry.translation(-left, 0), (520, 500)) < 0.3
+    assert tracker.inliers_num < 200  # the finish's blocks, which it keeps only for copies of one picture

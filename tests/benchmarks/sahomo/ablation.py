@@ -33,7 +33,7 @@ def strongest_proposal(model, levels, refiner_sides, finished, template, search)
                 homography = refinement.placement.homography
         if finished and refinement:
             fit = align_photometrically(*images, homography, 160, 3, 0.3)
-            return finish(model, Candidate(*images, refinement, fit, 1.0)).homography
+            return finish(model, Candidate(*images, refinement, fit, 1.0))[0].homography
     return homography
 
 

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import cv2
@@ -7,11 +10,11 @@ import torch
 
 from kornia_sahomo import InputError, SAHomo
 from kornia_sahomo.data.pairs import PairShape
-from kornia_sahomo.data.sources import find_sources
-from kornia_sahomo.training.batches import Batches
+from kornia_sahomo.data.sources import find_sources, split_sources
+from kornia_sahomo.training.batches import Batches, batches_for
 from kornia_sahomo.training.loop import Keeper, Training, stored_recipe, train
 from kornia_sahomo.training.losses import sahomo_losses
-from kornia_sahomo.training.recipe import Recipe
+from kornia_sahomo.training.recipe import RECIPES, Recipe
 from tests.sahomo.scenes import CONFIG_VERSION_1, photo, small_paper_config
 
 TINY = Recipe(steps=6, batch_size=2, shapes=(PairShape(48, 64, (1.0, 1.6)),), simulated_starts=2)
@@ -61,7 +64,7 @@ def test_a_version_1_checkpoint_resumes(data, tmp_path):
     train(data, tmp_path, replace(TINY, steps=1))
     checkpoint = torch.load(tmp_path / "last.ckpt", weights_only=True)
     recipe = TINY.to_dict() | {"config": dict(CONFIG_VERSION_1)}
-    del recipe["steps"], recipe["finest_step"], recipe["config"]["format_version"]
+    del recipe["steps"], recipe["finest_step"], recipe["augmented"], recipe["config"]["format_version"]
     checkpoint["sahomo"] |= {"version": 1, "recipe": json.dumps(recipe)}
     torch.save(checkpoint, tmp_path / "last.ckpt")
     assert stored_recipe(tmp_path) == replace(TINY, steps=18_000)
@@ -98,3 +101,30 @@ def test_steps_on_one_batch_lower_its_loss(data):
         optimizer.step()
         history.append(losses["similarity"].item())
     assert history[-1] < history[0] / 4
+
+
+def test_two_processes_step_on_the_mean_gradient_of_two_batches(data, tmp_path):
+    recipe = replace(
+        RECIPES["paper-128"],
+        config=small_paper_config(),
+        steps=1,
+        batch_size=1,
+        shapes=(PairShape(96, 96, most_zoom=2),),
+    )
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from pathlib import Path\n"
+        "from kornia_sahomo.training import loop, recipe\n"
+        f"settings = recipe.Recipe.from_dict({recipe.to_dict()!r})\n"
+        f"loop.train(Path({str(data)!r}), Path('run'), settings, devices=2)"
+    )
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=300)
+    training = Training(recipe, batches_for(split_sources(find_sources(data))[0], recipe))
+    for batch in (training.batches[0], training.batches[1]):
+        (sum(sahomo_losses(training(batch), batch.search_from_template).values()) / 2).backward()
+    moments = torch.load(tmp_path / "run/last.ckpt", weights_only=True)["optimizer_states"][0]["state"]
+    wanted = torch.cat([parameter.grad.flatten() for parameter in training.network.sdbm.parameters()])
+    stored = torch.cat([moments[index]["exp_avg"].flatten() for index in sorted(moments)])[: len(wanted)]
+    assert (10 * stored - wanted).norm() < 0.05 * wanted.norm()  # AdamW's first moment is a tenth of it
+    assert SAHomo.from_pretrained(tmp_path / "run").config == recipe.config

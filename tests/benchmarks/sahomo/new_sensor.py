@@ -1,0 +1,38 @@
+"""Aligned pairs of a kind that the shipped weights never saw: shaded relief against contour maps.
+
+python -m tests.benchmarks.sahomo.new_sensor TERRAIN OUT
+
+TERRAIN holds `.npz` grids of heights `z`. Every third goes to OUT/val, and the rest to OUT/train.
+"""
+
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+from matplotlib.colors import LightSource
+
+SIDE = 384
+
+
+def shaded_and_contoured(heights):
+    heights = heights / np.hypot(*np.gradient(heights)).mean()  # a mean slope of one
+    bands = cv2.GaussianBlur(heights, (0, 0), 1.0) / 14
+    return LightSource().hillshade(heights, vert_exag=0.4), np.abs(np.sin(np.pi * bands)) ** 0.7
+
+
+def main():
+    terrain, out = map(Path, sys.argv[1:])
+    for number, path in enumerate(sorted(terrain.glob("*.npz"))):
+        grid = np.load(path)["z"]
+        for row, column in np.ndindex(*(min(length // SIDE, 2) for length in grid.shape)):
+            heights = grid[row * SIDE :, column * SIDE :][:SIDE, :SIDE]
+            if np.isfinite(heights).all():
+                for side, image in zip("ab", shaded_and_contoured(heights), strict=True):
+                    folder = out / ("val" if number % 3 == 0 else "train") / side
+                    folder.mkdir(parents=True, exist_ok=True)
+                    cv2.imwrite(str(folder / f"{number}_{row}{column}.png"), np.uint8(255 * image))
+
+
+if __name__ == "__main__":
+    main()
