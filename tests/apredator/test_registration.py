@@ -146,6 +146,11 @@ def test_smooth_basins_are_registered_and_disjoint_ones_refused():
     assert set(outcomes["disjoint"]) == {"refused"}
 
 
+def test_a_basin_that_is_almost_a_plain_is_registered():
+    *_, case = terrain_cases([basin_terrain(515)], "50%", 16)
+    assert score(registration_method(), case)["outcome"] == "recalled"
+
+
 @pytest.mark.parametrize("harmonics", [(5, 4, 3), ()])
 def test_any_heading_takes_one_pass_if_the_descriptors_steer(harmonics, monkeypatch):
     model, passes = APredator(), []

@@ -5,7 +5,7 @@ import numpy as np
 from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
 from tp3d_apredator.geometry.voxels import voxel_means
 
-TYPICAL_CELLS = 2300  # In a cloud, as in a Dotson-east submap at 3 m.
+TYPICAL_CELLS = 1900  # In a cloud, as in a Dotson-east submap at 3.3 m.
 FEWEST_CELLS, MOST_CELLS = 1200, 60_000  # For the smaller and the larger of two unequal clouds.
 MOST_BOX_CELLS = 2_000_000  # In a bounding box, which a diagonal or broken line leaves mostly empty.
 SOUNDINGS_PER_CELL = 2.2  # Fewer leave the planes too noisy.

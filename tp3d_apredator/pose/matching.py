@@ -10,7 +10,7 @@ from tp3d_apredator.models.apredator import APredator, Description
 from tp3d_apredator.nn.linear import linear
 
 SAMPLES = 500  # A cloud. About a quarter of its points, which is the overlap of a hard pair.
-_TURNED_SAMPLES = 256  # Of the source, when each is tried at many headings.
+_TURNED_SAMPLES = 176  # Of the source, when each is tried at many headings.
 
 
 class Matches(NamedTuple):

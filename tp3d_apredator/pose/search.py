@@ -12,7 +12,7 @@ from tp3d_apredator.pose.evidence import weigh
 from tp3d_apredator.pose.proposals import propose
 from tp3d_apredator.pose.refine import refine
 from tp3d_apredator.pose.seabed import Overlay
-from tp3d_apredator.pose.verify import MIN_EVIDENCE, Candidate, Refusal, is_elsewhere, judge
+from tp3d_apredator.pose.verify import AMPLE_EVIDENCE, MIN_EVIDENCE, Candidate, Refusal, is_elsewhere, judge
 
 _RIVAL_SUPPORT = 0.15
 
@@ -35,7 +35,9 @@ def decide(
     best = max(candidates, key=lambda candidate: candidate.evidence, default=None)
     if best and best.evidence > MIN_EVIDENCE:
         # The best may be one dune away from the true position, or from a rival.
-        motions = [best.pose.target_from_source @ rigid(shift=(x, y, 0)) for x, y in overlay.repeats.shifts]
+        # A large, firm fit could only be rivalled at the strongest repeat, which comes once each way.
+        shifts = overlay.repeats.shifts[: 2 if best.is_firm and best.evidence > 2 * AMPLE_EVIDENCE else None]
+        motions = [best.pose.target_from_source @ rigid(shift=(x, y, 0)) for x, y in shifts]
         candidates = examine([Consensus(m, best.inliers) for m in motions], candidates, overlay, window, dof)
     return judge(candidates, overlay)
 

@@ -33,7 +33,10 @@ ROUGH_DOUBT_CELLS = 0.7  # The most for a fit that is worse than the noise, or a
 # still where the depths disagree.
 MIN_ROUGHNESS, RIPPLE_LEAK, SURE_ROUGHNESS = 0.008, 0.06, 0.03
 PLAIN_SLOPE = 0.02  # A flat is no steeper than this, and a plain's slopes vary by no more.
-CURVED_ROUGHNESS = 0.003  # Enough off a plain if the depths agree, since the broad shape vouches too.
+# Less will do if the depths agree, since the broad shape vouches too: but never on a flat, and on a plain
+# only with this much evidence.
+CURVED_ROUGHNESS, CURVED_LEAK, PLAIN_EVIDENCE = 0.003, 0.1, 18.0
+RIPPLED_PLAIN_SLOPE = 0.03  # How much roll and refraction can make a plain's slopes vary.
 
 
 class Candidate(NamedTuple):
@@ -163,5 +166,9 @@ def _could_be_artefacts(chosen: Candidate, overlay: Overlay) -> bool:
     if not agreement.within_noise:
         return along < MIN_ROUGHNESS + RIPPLE_LEAK * across + agreement.unexplained / (2 * CELL)
     slopes = overlay.wide[0].planes[:, [SLOPE_X, SLOPE_Y]]
-    is_plain = np.median(np.hypot(*(slopes - slopes.mean(axis=0)).T)) < PLAIN_SLOPE
-    return shared_roughness(*overlay.wide, motion)[0] < (MIN_ROUGHNESS if is_plain else CURVED_ROUGHNESS)
+    steepness, variation = (np.median(np.hypot(*part.T)) for part in (slopes, slopes - slopes.mean(axis=0)))
+    along, across = shared_roughness(*overlay.wide, motion)
+    if variation < PLAIN_SLOPE and (steepness < PLAIN_SLOPE or chosen.evidence < PLAIN_EVIDENCE):
+        return along < MIN_ROUGHNESS
+    leak = CURVED_LEAK * across if variation < RIPPLED_PLAIN_SLOPE else 0.0
+    return along < min(CURVED_ROUGHNESS + leak, MIN_ROUGHNESS)

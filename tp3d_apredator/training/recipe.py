@@ -9,7 +9,7 @@ from tp3d_apredator.data.terrain import Terrain
 class Recipe:
     steps: int = 30_000
     learning_rate: float = 3e-3
-    contrastive_weight: float = 0.3
+    contrastive_weight: float = 1.0
     procedural_terrains: int = 12
     validation_pairs: int = 60
     save_seconds: float = 60.0
