@@ -15,6 +15,7 @@ from kornia_sahomo.pyramid import Pyramid
 _FOOTPRINT = 64  # px that the matched region is shrunk to
 _PATCH = 40  # px of its middle that are looked for
 _LEAST_LIKENESS = 0.5  # low, because perspective makes neighbouring repeats differ
+_MOST_ZOOM = 32
 _FITTEST = 3
 _MOST_STEPS = 6
 _MOST_VISITS = 150
@@ -26,9 +27,10 @@ def find_repeats(template: Pyramid, search: Pyramid, search_from_template: np.nd
     The search image is compared with itself, so this works across sensors too.
     """
     outline = geometry.shared_outline(search_from_template, template.size, search.size)
-    frame = frame_around(
-        geometry.corners(search.size), search.side * _FOOTPRINT / np.sqrt(abs(geometry.area(outline)))
-    )
+    shared = np.sqrt(abs(geometry.area(outline))) if len(outline) > 2 else 0.0
+    if shared * _MOST_ZOOM < search.side:  # a collapsed place would ask for a view of any size
+        return []
+    frame = frame_around(geometry.corners(search.size), search.side * _FOOTPRINT / shared)
     middle = geometry.transform(np.linalg.inv(frame.image_from_view), outline).mean(axis=0)
     side = min(_PATCH, *(2 * length // 3 for length in frame.size))
     left, top = np.clip(middle - side / 2, 0, np.array(frame.size) - side).astype(int)

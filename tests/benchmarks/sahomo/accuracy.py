@@ -27,7 +27,7 @@ def methods_for(name, group, index, options):
         methods["ASIFT"] = as_method(PEERS["ASIFT"])
     if name in ("photos", "RGB-NIR", "any rotation") and group == "medium":
         methods |= stages()
-    if name in ("photos", "RGB-NIR") and group == "medium":
+    if (name, group) == ("photos", "medium"):
         methods |= random_weights()
     return {label: method for label, method in methods.items() if re.match(options.only, label)}
 

@@ -15,6 +15,8 @@ from kornia_sahomo.evaluation.protocol import GROUPS, make_pairs
 class Derived:
     """A source whose two images are made anew from a photo at each reading."""
 
+    truth = None
+
     def __init__(self, source, derive, rng):
         self.path, self.read = source.path, lambda: derive(rng, source.read()[0])
 

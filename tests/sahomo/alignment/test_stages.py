@@ -73,3 +73,12 @@ def test_lazy_fitting_gives_the_order_of_a_full_sort(values):
     guesses = [SimpleNamespace(promise=top, proposal=Proposal(None, top * share)) for top, share in values]
     expected = sorted((top * share for top, share in values if top * share > 1), reverse=True)
     assert [proposal.strength for proposal in strongest_first(guesses, 1)] == expected
+
+
+@pytest.mark.parametrize(
+    "place", [geometry.scaling(1e-3), geometry.translation(510.9, 510.9), geometry.translation(900, 0)]
+)
+def test_a_collapsed_or_outlying_place_has_no_repeats_and_asks_for_no_huge_view(place, monkeypatch):
+    image = Pyramid(to_grey(photo("brick")))
+    monkeypatch.setattr(Pyramid, "view", None)
+    assert find_repeats(image, image, geometry.translation(0.5, 0.5) @ place) == []
