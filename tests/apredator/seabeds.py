@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from tp3d_apredator.data.pairs import DISJOINT_STEP, Protocol, Site, consecutive_submaps, make_pair
+from tp3d_apredator.data.simulator import Sonar
+from tp3d_apredator.data.terrain import Terrain
 from tp3d_apredator.geometry.transforms import move
 
 
@@ -36,3 +39,13 @@ def dunes(x, y, seed):
     u, v = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     meander = np.sin(v / bends[0] + phases[0]) + 0.7 * np.sin(u / bends[1] + v / bends[2] + phases[1])
     return 1.5 * np.sin(u / length + meander) * (1 + 0.3 * np.sin(v / bends[2] + phases[2]))
+
+
+def rolled_plain(seed):
+    """Two disjoint submaps of a plain slope, bent by refraction and rippled by uncorrected roll."""
+    rng = np.random.default_rng(seed)
+    heights = 0.1 * np.indices((600, 600), np.float32)[0]
+    site = Site(Terrain("slope", heights), np.array([300.0, 300, 30]), rng.uniform(0, 2 * np.pi))
+    submaps = consecutive_submaps(site, Sonar(attitude_error=0.25), DISJOINT_STEP, rng)
+    refraction = np.outer(np.linspace(-1, 1, Sonar.beams) ** 2, (0, 0, 1))
+    return make_pair([submap + refraction for submap in submaps], Protocol(), rng)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tests.apredator.seabeds import dunes, hills, survey, worst_miss
+from tests.apredator.seabeds import dunes, hills, rolled_plain, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
 from tp3d_apredator.data.terrain import basin_terrain, sand_wave_terrain
 from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
@@ -144,6 +144,11 @@ def test_smooth_basins_are_registered_and_disjoint_ones_refused():
     }
     assert outcomes["10%"].count("recalled") >= 11 and "wrong" not in outcomes["10%"]
     assert set(outcomes["disjoint"]) == {"refused"}
+
+
+def test_ripples_that_match_by_chance_are_not_taken_for_relief():
+    pair = rolled_plain(143)
+    assert not register(pair.source, pair.target).success
 
 
 def test_a_basin_that_is_almost_a_plain_is_registered():

@@ -143,6 +143,9 @@ def _columns(above: list[list[str]], first_row: list[str], path: Path) -> list[i
             return [found[0] for found in matches]
         if len(_GEOGRAPHIC_NAMES.intersection(names)) > 1:
             raise InputError(f"{path} is in longitude and latitude; project it to metres, for example to UTM")
-        if len(names) == len(first_row) > 3 and all(names):
+        # Of three columns, one may go by any name, if the other two are named and in their places.
+        misplaced = [found[0] != axis for axis, found in enumerate(matches) if found]
+        is_unclear = len(names) > 3 or (len(misplaced) == 2 and any(misplaced))
+        if len(names) == len(first_row) and all(names) and is_unclear:
             raise InputError(f"{path} has columns {', '.join(row)[:80]}; name three of them x, y and z")
     return [i for i, field in enumerate(first_row) if _NUMBER.fullmatch(field)][:3]

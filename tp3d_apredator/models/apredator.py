@@ -39,7 +39,7 @@ class APredator(nn.Module):
     """Describes two clouds, each in the light of the other.
 
     ``APredator()`` has the shipped weights; ``APredator(config)`` is untrained. The shipped network wants
-    the clouds' headings within about 15 degrees, and about 2,200 voxels in each: ``register`` sees to both.
+    the clouds' headings within about 15 degrees, and about 2,000 voxels in each: ``register`` sees to both.
     """
 
     def __init__(self, config: APredatorConfig | None = None) -> None:

@@ -32,6 +32,7 @@ TABLES = {
     "comments": "# survey 1 2 3\n//X Y Z\n" + rows("{x} {y} {z}\n# ping\n"),
     "comments among commas": rows("{x},{y},{z}\n# ping 1,2,3\n").replace("-11.5", "-11.5 # checked"),
     "hashes in cells": "line,gain,x,y,z\n" + rows("Line #3,#N/A,{x},{y},{z}\n"),
+    "an unknown name for z": "easting,northing,bathy\n" + rows("{x},{y},{z}\n"),
     "quoted": '"x","y","z"\n' + rows('"{x}","{y}","{z}"\n'),
     "an index column": ",x,y,z\n" + rows("0,{x},{y},{z}\n"),
     "trailing separators": "x,y,z\n" + rows("{x},{y},{z},\n"),
@@ -134,3 +135,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         path.write_text("half")
         raise OSError
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("header", ["line,easting,northing", "northing,easting,bathy", "depth,x,gain"])
+def test_columns_are_not_taken_in_order_against_their_names(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"{header}\n" + rows("{x},{y},{z}\n"))
+    with pytest.raises(InputError, match="name three of them"):
+        read_points(tmp_path / "a.csv")
