@@ -34,6 +34,13 @@ class APredatorConfig:
     # How many pairs of descriptor channels turn once, twice and so on with the cloud. The rest stay still.
     harmonics: tuple[int, ...] = (5, 4, 3)
 
+    def __post_init__(self) -> None:
+        if 2 * sum(self.harmonics) > self.descriptor_width:
+            raise InputError(
+                f"harmonics {self.harmonics} need a descriptor_width of {2 * sum(self.harmonics)} or more; "
+                "harmonics=() turns steering off"
+            )
+
     @classmethod
     def paper(cls) -> Self:
         """The paper's network: 7,424,900 parameters."""

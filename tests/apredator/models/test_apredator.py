@@ -48,6 +48,11 @@ def test_steering_stands_in_for_turning_the_cloud(degrees):
     assert right[0] > 0.6 and right[1] < 0.1
 
 
+def test_descriptors_too_narrow_to_steer_are_named():
+    with pytest.raises(InputError, match="descriptor_width of 24"):
+        APredatorConfig(descriptor_width=16)
+
+
 def test_a_version_1_config_loads_as_a_network_that_does_not_steer(tmp_path):
     config = APredatorConfig(first_width=16, harmonics=())
     APredator(config).save_pretrained(tmp_path)

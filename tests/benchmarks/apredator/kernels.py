@@ -31,14 +31,15 @@ POINTS = replace(
     attention_width=64,
 )
 NETWORKS = {"gridded slopes": (GRIDDED, 1200), "points, as in the paper": (POINTS, 900)}
+LAYERS = {"A-KPConv": {}, "A-KPConv, world signs": {"signs": "world"}, "KPConv": {"anisotropic_blocks": 0}}
 SEEDS = (0, 1)
 
 
 def measure(folder):
     terrains = load_terrains(folder / "terrain/train")
     cases = list(terrain_cases(seabed_groups(folder)["real terrain"], "20%", 100))
-    for (inputs, (config, steps)), seed, layer in product(NETWORKS.items(), SEEDS, ("A-KPConv", "KPConv")):
-        config = replace(config, anisotropic_blocks=3 if layer == "A-KPConv" else 0)
+    for (inputs, (config, steps)), seed, layer in product(NETWORKS.items(), SEEDS, LAYERS):
+        config = replace(config, **LAYERS[layer])
         with TemporaryDirectory() as out:
             train(terrains, Path(out), config, Recipe(steps, validation_pairs=1, seed=seed))
             model = APredator.from_pretrained(out)
