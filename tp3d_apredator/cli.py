@@ -4,6 +4,8 @@ import atexit
 import gc
 import json
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -72,7 +74,7 @@ def demo(out: Annotated[Path, typer.Option(help="Folder for the picture.")] = Pa
 @app.command()
 def train(
     data: Annotated[
-        Path | None, typer.Argument(help="Folder of .npz terrain. Procedural terrain is added.")
+        Path | None, typer.Argument(help="Folder of .npz terrain, of survey lines or of Dotson-east.")
     ] = None,
     out: Annotated[Path, typer.Option(help="Folder for the weights; a run there is resumed.")] = Path(
         "runs/apredator"
@@ -81,35 +83,73 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(min=0, max=1e6, help="Save and stop after this long.")
     ] = None,
-    paper: Annotated[bool, typer.Option("--paper", help="Train the paper's network.")] = False,
+    name: Annotated[str, typer.Option("--recipe", help="compact, paper or dotson.")] = "compact",
+    paper: Annotated[bool, typer.Option("--paper", help="Short for `--recipe paper`.")] = False,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", help="NAME=VALUE of the recipe or the network; repeatable.")
+    ] = None,
+    start: Annotated[
+        Path | None, typer.Option("--from", help="Fine-tune the model in this folder, or `shipped` for ours.")
+    ] = None,
+    devices: Annotated[int, typer.Option(min=1, help="GPUs on each node, or CPU processes without any.")] = 1,
+    nodes: Annotated[int, typer.Option(min=1, help="Machines, each of which runs this command.")] = 1,
     workers: Annotated[int, typer.Option(min=0, help="Extra processes that simulate pairs.")] = 0,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
 ) -> None:
-    """Train a network on simulated surveys. The defaults made the shipped weights."""
-    from tp3d_apredator.config import APredatorConfig
-    from tp3d_apredator.data.terrain import load_terrains
-    from tp3d_apredator.training.recipe import Recipe
+    """Train on simulated surveys and on DATA. The defaults made the shipped weights."""
+    from tp3d_apredator.data.seabeds import load_seabeds
+    from tp3d_apredator.training.recipe import changed, named_recipe
 
-    terrains = load_terrains(data) if data else []
-    import_extra("lightning", "train")
+    config, recipe = named_recipe("paper" if paper and name == "compact" else name)
+    seabeds = load_seabeds(data) if data else []
+    lightning = import_extra("lightning", "train")
+    from tp3d_apredator.models.apredator import read_config, weights_folder
     from tp3d_apredator.training import loop
 
-    config = APredatorConfig.paper() if paper else APredatorConfig()
-    print(
-        json.dumps(
-            loop.train(terrains, out, config, Recipe(steps or Recipe.steps, seed=seed), minutes, workers)
-        )
-    )
+    start = start and weights_folder(start)
+    config = read_config(start) if start else config
+    recipe = replace(recipe, steps=steps or recipe.steps, seed=seed)
+    for setting in settings or ():
+        config, recipe = changed(config, recipe, setting)
+    scores = loop.train(seabeds, out, config, recipe, minutes, workers, start, devices, nodes)
+    lightning.pytorch.utilities.rank_zero_only(print)(json.dumps(scores))
+
+
+@app.command()
+def convert(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint of `tp3d-train`, such as APredator.pt.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the weights.")],
+    which: Annotated[
+        str, typer.Option(help="latest, or the best by a metric, as in best_recall.")
+    ] = "latest",
+) -> None:
+    """Turn a torch-points3d checkpoint into weights for --weights and from_pretrained."""
+    from tp3d_apredator.models.apredator import CONFIG_FILE, WEIGHTS_FILE
+    from tp3d_apredator.tp3d.checkpoints import model_in
+
+    if (out / WEIGHTS_FILE).exists() or (out / CONFIG_FILE).exists():
+        raise InputError(f"{out} already holds a model; choose another --out")
+    model_in(checkpoint, which).save_pretrained(out)
+    print(f"wrote {out}", file=sys.stderr)
 
 
 @app.command()
 def evaluate(
-    data: Annotated[Path | None, typer.Argument(help="Folder of .npz terrain, or one .npz swath.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="Folder of .npz terrain, of lines or of Dotson-east, or one .npz swath."),
+    ] = None,
     kind: Annotated[
         list[str] | None, typer.Option(help="Such as 10%, crossing or disjoint; repeatable.")
     ] = None,
     pairs: Annotated[int, typer.Option(min=1, help="Pairs of each kind.")] = 100,
-    out: Annotated[Path | None, typer.Option(help="Folder for a row a pair, as pairs.csv.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for a row a pair, as pairs.csv, and curves.png.")
+    ] = None,
+    as_paper: Annotated[
+        bool,
+        typer.Option("--paper", help="The paper's table: its pipeline in place of register, at 10-50 %."),
+    ] = False,
     weights: Weights = None,
 ) -> None:
     """Measure recall, RRE and RTE by the Dotson-east protocol. Without DATA, on procedural terrain."""
@@ -118,14 +158,17 @@ def evaluate(
     from rich.progress import track
 
     from tp3d_apredator.evaluation.cases import find_cases
-    from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
+    from tp3d_apredator.evaluation.curves import plot_error_curves
+    from tp3d_apredator.evaluation.scoring import papers_pose, registration_method, score, summarise
     from tp3d_apredator.io.files import whole_file
+    from tp3d_apredator.models.apredator import APredator
 
-    kinds = kind or ["10%", "20%", "50%"]
+    kinds = kind or (["10%", "20%", "30%", "40%", "50%"] if as_paper else ["10%", "20%", "50%"])
     cases = find_cases(data, kinds, pairs)
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    method = registration_method(_model(weights))
+    model = _model(weights)
+    method = partial(papers_pose, model or APredator()) if as_paper else registration_method(model)
     progress = track(
         cases,
         "registering",
@@ -134,8 +177,11 @@ def evaluate(
         disable=not sys.stderr.isatty(),
     )
     rows = pd.DataFrame(score(method, case) for case in progress)
+    if rows.empty:
+        raise InputError(f"{data} has too few submaps for a pair")
     if out:
-        with whole_file(out / "pairs.csv") as path:
+        with whole_file(out / "pairs.csv") as path, whole_file(out / "curves.png") as picture:
+            plot_error_curves(rows, picture)
             rows.to_csv(path, index=False)
     print(summarise(rows, ["kind"]).to_string(index=False))
 

@@ -1,7 +1,7 @@
 """The sizes of an A-Predator network."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from tp3d_apredator.errors import InputError
 
@@ -24,6 +24,7 @@ class APredatorConfig:
     normalization: Literal["count", "influence", "none"] = "influence"
     signs: Literal["neighbourhood", "world"] = "neighbourhood"
     anisotropic_blocks: int = 3  # The paper's table 5.
+    pca_radius: float = 1.0  # Times the convolution's radius; the paper's table 9.
     first_width: int = 64
     decoder_widths: tuple[int, ...] = (128, 96)  # Coarse to fine; one for each upsampling.
     linear_head: bool = False  # Whether the last upsampling gives the outputs directly, as in the paper.
@@ -33,6 +34,13 @@ class APredatorConfig:
     descriptor_width: int = 32
     # How many pairs of descriptor channels turn once, twice and so on with the cloud. The rest stay still.
     harmonics: tuple[int, ...] = (5, 4, 3)
+
+    def __post_init__(self) -> None:
+        signed = {"anisotropic_blocks": self.anisotropic_blocks + 1}
+        for name, value in (vars(self) | signed).items():
+            choices = get_args(self.__annotations__[name]) if isinstance(value, str) else ()
+            if value not in choices if isinstance(value, str) else type(value) in (int, float) and value <= 0:
+                raise InputError(f"{name} cannot be {getattr(self, name)}")
 
     @classmethod
     def paper(cls) -> Self:
@@ -64,7 +72,7 @@ class APredatorConfig:
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of :meth:`to_dict`. Missing keys, unknown keys and later versions are errors."""
         if stored.get("version") == 1:
-            stored = {**stored, "version": 2, "harmonics": ()}
+            stored = {**stored, "version": 2, "harmonics": (), "pca_radius": 1.0}
         if stored.get("version") != CONFIG_VERSION:
             raise InputError(f"the config has version {stored.get('version')}; expected {CONFIG_VERSION}")
         settings = {key: value for key, value in stored.items() if key != "version"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tp3d_apredator.data.recorded import DOTSON_PATCHES
 from tp3d_apredator.geometry.transforms import move
 
 
@@ -36,3 +37,18 @@ def dunes(x, y, seed):
     u, v = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     meander = np.sin(v / bends[0] + phases[0]) + 0.7 * np.sin(u / bends[1] + v / bends[2] + phases[1])
     return 1.5 * np.sin(u / length + meander) * (1 + 0.3 * np.sin(v / bends[2] + phases[2]))
+
+
+def write_dotson(root, submaps=6):
+    """Dotson-east's layout: a northward line in UTM, with depths, and a second mission in the last file."""
+    for seed, split in enumerate(("train", "val", "test")):
+        north, east = np.mgrid[: 80 + 20 * submaps, :100] * np.array([0.88, 2.0])[:, None, None]
+        line = np.dstack([east + 600_000, north + 1_700_000, 500 - hills(east, north, seed)])
+        (root / split / DOTSON_PATCHES).mkdir(parents=True)
+        for index in range(submaps):
+            first = 0 if index == submaps - 1 else 20 * index
+            submap = line[first : first + 100].reshape(-1, 3).astype(np.float32)
+            np.savez(
+                root / split / DOTSON_PATCHES / f"{2 * index + 6}.npz", submap=submap, ping_id_start=first
+            )
+    return root

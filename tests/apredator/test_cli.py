@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.apredator.seabeds import survey
+from tests.apredator.seabeds import survey, write_dotson
 from tp3d_apredator.cli import main
 
 
@@ -65,6 +65,13 @@ def test_a_cloud_with_no_area_is_refused_with_a_picture(run, tmp_path, scale):
         "evaluate --kind 15%",
         "evaluate target.npy",
         "train nowhere",
+        "train --recipe best",
+        "train --recipe dotson",
+        "train --from nowhere",
+        "train --set pca_radius=0",
+        "train --set signs=up",
+        "train --set steps=many",
+        "convert target.npy --out model",
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(run, command):
@@ -85,6 +92,25 @@ def test_train_then_evaluate(run):
     status, out, _ = run("evaluate --weights run --kind 50% --kind disjoint --pairs 2 --out scores")
     assert status == 0 and "recall" in out
     assert pd.read_csv("scores/pairs.csv").kind.tolist() == ["50%", "50%", "disjoint", "disjoint"]
+
+
+def test_the_papers_recipe_and_table_on_dotson_east(run, tmp_path):
+    write_dotson(tmp_path / "dotson")
+    small = "--set first_width=16 --set attention_width=16 --set voxel=3 --set validation_pairs=1"
+    assert run(f"train dotson --recipe dotson --steps 1 --out run --set pca_radius=1.5 {small}")[0] == 0
+    status, out, _ = run("evaluate dotson --paper --pairs 1 --out scores")
+    assert status == 0 and [line.split()[0] for line in out.splitlines()[1:]] == [
+        f"{n}0%" for n in range(1, 6)
+    ]
+    assert pd.read_csv("scores/pairs.csv").outcome.iloc[-1] == "recalled"
+    assert (tmp_path / "scores/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(run):
+    status, out, _ = run(
+        "train --from shipped --steps 1 --out run --set validation_pairs=3 --set procedural_terrains=1"
+    )
+    assert status == 0 and json.loads(out)["matched"] > 0.3
 
 
 def test_help_does_not_wait_for_torch():

@@ -52,7 +52,8 @@ def test_register(degrees, max_yaw):
 
 
 def test_training_steps_and_resuming(tmp_path):
-    from tp3d_apredator.training.loop import Trainee, train
+    from tp3d_apredator.training.learner import Learner
+    from tp3d_apredator.training.loop import train
     from tp3d_apredator.training.recipe import Recipe
 
     config, recipe = APredatorConfig(), Recipe(steps=20, procedural_terrains=1, validation_pairs=2)
@@ -62,21 +63,21 @@ def test_training_steps_and_resuming(tmp_path):
     assert torch.cuda.max_memory_allocated() > 4 * 10**7
     assert (early["step"], late["step"]) == (1, 20) and late["contrastive"] < early["contrastive"]
     trained = APredator.from_pretrained(tmp_path).state_dict()
-    assert not torch.equal(trained["head.weight"], Trainee(config, recipe).model.head.weight)
+    assert not torch.equal(trained["head.weight"], Learner(config, recipe).model.head.weight)
 
 
 def test_the_losses_and_their_gradients():
     from tp3d_apredator.data.terrain import procedural_terrain
-    from tp3d_apredator.training.loop import Trainee
+    from tp3d_apredator.training.learner import Learner
     from tp3d_apredator.training.recipe import Recipe
     from tp3d_apredator.training.samples import Samples
 
     sample = Samples([procedural_terrain(0)], APredatorConfig(), 0, range(1))[0]
     results = []
     for device in map(torch.device, ("cpu", "cuda")):
-        trainee = Trainee(APredatorConfig(), Recipe()).to(device)
-        losses = trainee.losses(trainee.transfer_batch_to_device(sample, device, 0))
+        learner = Learner(APredatorConfig(), Recipe()).to(device)
+        losses = learner(sample)[0]
         total = losses["circle"] + losses["overlap"] + losses["contrastive"]
         total.backward()
-        results.append((total.cpu(), trainee.model.head.weight.grad.cpu()))
+        results.append((total.cpu(), learner.model.head.weight.grad.cpu()))
     torch.testing.assert_close(*results, atol=2e-3, rtol=1e-2)

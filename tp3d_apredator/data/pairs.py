@@ -16,7 +16,7 @@ DISJOINT_STEP = 120  # Pings between the starts of two submaps that share no sea
 
 
 class GroundedError(InputError):
-    """The line ran through the seabed, as it can where a cliff stands by a plain. Draw another."""
+    """This draw gives no pair, as when a line runs through a cliff that stands by a plain. Draw another."""
 
 
 @dataclass(frozen=True)
@@ -102,14 +102,21 @@ def crossing_submaps(site: Site, sonar: Sonar, rng: np.random.Generator) -> list
     ]
 
 
-def make_pair(submaps: list[np.ndarray], protocol: Protocol, rng: np.random.Generator) -> Pair:
-    """Centre, average, crop, move, draw and jitter two (pings, beams, 3) submaps."""
+def make_pair(
+    submaps: list[np.ndarray], protocol: Protocol, rng: np.random.Generator, heading: float | None = None
+) -> Pair:
+    """Centre, average, crop, move, draw and jitter two submaps. (N, 3) ones need their line's heading."""
     clouds = [submap[~np.isnan(submap[..., 2])] for submap in submaps]
     if not all(len(cloud) for cloud in clouds):
         raise GroundedError("a submap holds no soundings")
     centroid = sum(np.ones(len(cloud)) @ cloud for cloud in clouds) / sum(map(len, clouds))
     source, target = (
-        _crop(voxel_means(cloud - centroid, 1.0)[0], _along_track(submap), protocol.keep, rng)
+        _crop(
+            voxel_means(cloud - centroid, 1.0)[0],
+            _along_track(submap) if heading is None else heading,
+            protocol.keep,
+            rng,
+        )
         for cloud, submap in zip(clouds, submaps, strict=True)
     )
     limits = np.array([protocol.max_shift, protocol.max_shift, protocol.max_heave])

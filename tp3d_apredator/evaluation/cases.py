@@ -1,7 +1,7 @@
 """The seeded test pairs of each kind, from terrain under the simulator or from a real swath."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -11,8 +11,10 @@ import numpy as np
 
 from tp3d_apredator.data import pairs
 from tp3d_apredator.data.pairs import SUBMAP_PINGS, Pair, Protocol
+from tp3d_apredator.data.recorded import DOTSON_STRIDE, Submaps
+from tp3d_apredator.data.seabeds import Seabed, is_dotson, load_seabeds, protocol_pair
 from tp3d_apredator.data.simulator import Sonar
-from tp3d_apredator.data.terrain import NPZ_ERRORS, Terrain, load_terrains, procedural_terrain
+from tp3d_apredator.data.terrain import NPZ_ERRORS, Terrain, procedural_terrain
 from tp3d_apredator.errors import InputError
 
 MIN_SWATH_PINGS = 20
@@ -55,28 +57,28 @@ def has_relief(terrain: Terrain) -> bool:
 
 
 def terrain_cases(
-    terrains: list[Terrain], kind: str, count: int, rescale: bool = True, protocol: Protocol | None = None
+    terrains: Sequence[Seabed], kind: str, count: int, rescale: bool = True, protocol: Protocol | None = None
 ) -> Iterator[Case]:
     """``count`` pairs, from each terrain in turn. ``rescale`` gives it the relief of Dotson-east."""
     protocol = protocol or _protocol(kind)
     for index in range(count):
         terrain = terrains[index % len(terrains)]
         rng = _generator(terrain.name, kind, index)
-        yield Case(terrain.name, kind, index, _survey(terrain, KINDS[kind].step, protocol, rescale, rng))
+        yield Case(
+            terrain.name, kind, index, protocol_pair(terrain, KINDS[kind].step, protocol, rng, rescale)
+        )
 
 
-def _survey(
-    terrain: Terrain, step: int | None, protocol: Protocol, rescale: bool, rng: np.random.Generator
-) -> Pair:
-    while True:
-        site = pairs.choose_site(terrain, rng) if rescale else pairs.choose_site(terrain, rng, None, None)
-        sonar = Sonar.random(rng)
-        if step is None:
-            submaps = pairs.crossing_submaps(site, sonar, rng)
-        else:
-            submaps = pairs.consecutive_submaps(site, sonar, step, rng)
+def dotson_cases(submaps: Submaps, kind: str, count: int) -> Iterator[Case]:
+    """Every pair of a split, or about ``count`` of them, evenly spread."""
+    step = KINDS[kind].step
+    if step is None:
+        raise InputError("Dotson-east has no crossing lines")
+    firsts = len(submaps.paths) - step // DOTSON_STRIDE
+    for first in np.linspace(0, firsts - 1, max(0, min(count, firsts))).round().astype(int).tolist():
         with suppress(pairs.GroundedError):
-            return pairs.make_pair(submaps, protocol, rng)
+            rng = _generator(submaps.name, kind, first)
+            yield Case(submaps.name, kind, first, submaps.pair_at(first, step, _protocol(kind), rng))
 
 
 def swath_cases(path: Path, kind: str, count: int) -> Iterator[Case]:
@@ -117,13 +119,18 @@ def _generator(seabed: str, kind: str, index: int) -> np.random.Generator:
 
 
 def find_cases(data: Path | None, kinds: list[str], count: int) -> Iterator[Case]:
-    """Pairs of each kind from one swath, from a folder's terrain with relief, or from procedural terrain."""
+    """Pairs of each kind from a swath, Dotson-east's test split, lines, terrain with relief or none."""
     if unknown := set(kinds) - KINDS.keys():
         raise InputError(f"{unknown.pop()} is not a kind of pair; choose from {', '.join(KINDS)}")
     if data and data.is_file():
         return chain.from_iterable(swath_cases(data, kind, count) for kind in kinds)
+    if data and is_dotson(data):
+        return chain.from_iterable(
+            dotson_cases(Submaps.in_split(data, "test"), kind, count) for kind in kinds
+        )
+    terrains: Sequence[Seabed]
     if data is None:
         terrains = [procedural_terrain(seed) for seed in UNSEEN_SEEDS[:count]]
-    elif not (terrains := list(filter(has_relief, load_terrains(data)))):
+    elif not (terrains := [s for s in load_seabeds(data) if not isinstance(s, Terrain) or has_relief(s)]):
         raise InputError(f"all the terrain in {data} is flat")
     return chain.from_iterable(terrain_cases(terrains, kind, count) for kind in kinds)

@@ -12,6 +12,7 @@ import torch
 from tp3d_apredator.data.pairs import Pair
 from tp3d_apredator.evaluation.cases import KINDS, Case
 from tp3d_apredator.evaluation.metrics import is_recalled, pose_errors, wilson_interval
+from tp3d_apredator.evaluation.published import one_way_matches, ransac_pose
 from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.matching import match
@@ -24,6 +25,15 @@ Method = Callable[..., np.ndarray | None]  # (source, target, **bounds) to a tra
 
 def registration_method(model: APredator | None = None) -> Method:
     return lambda source, target, **bounds: register(source, target, model=model, **bounds).transform
+
+
+@torch.inference_mode()
+def papers_pose(
+    model: APredator, source: np.ndarray, target: np.ndarray, **_bounds: float
+) -> np.ndarray | None:
+    """The network alone, by the paper's pipeline."""
+    rng = np.random.default_rng(0)
+    return ransac_pose(one_way_matches(*model.forward(source, target), rng), model.config.voxel, rng)
 
 
 def score(method: Method, case: Case) -> dict[str, Any]:

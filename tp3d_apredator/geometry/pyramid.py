@@ -108,6 +108,12 @@ def _surface_features(surfaces: list[Surface]) -> tuple[np.ndarray, np.ndarray, 
     )
 
 
+def graph_between(sources: Level, targets: Level, radius: float) -> Neighbours:
+    """Every neighbour within ``radius`` in the same cloud."""
+    first, second = (np.arange(len(level.points)) >= level.source_count for level in (sources, targets))
+    return radius_neighbours(sources.points, targets.points, radius, first, second)
+
+
 def _graph(
     sources: list[np.ndarray], targets: list[np.ndarray], depth: int, config: APredatorConfig
 ) -> Neighbours:

@@ -15,7 +15,7 @@ from torch.nn.functional import leaky_relu_, linear, normalize
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.neighbours import Neighbours
-from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid
+from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid, graph_between
 from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.blocks import LEAK, BottleneckBlock, SimpleBlock, instance_norm
@@ -44,14 +44,14 @@ class APredator(nn.Module):
 
     def __init__(self, config: APredatorConfig | None = None) -> None:
         super().__init__()
-        self.config = _read_config(SHIPPED_WEIGHTS) if config is None else config
+        self.config = read_config(SHIPPED_WEIGHTS) if config is None else config
         self.encoder = nn.ModuleList()
         self._graphs: list[tuple[int, bool]] = []  # For each block: the level it reads, and whether it pools.
         # Weights about to be overwritten should not use up the caller's random numbers.
         with torch.random.fork_rng(devices=[], enabled=config is None):
             self._build()
         if config is None:
-            self._load(SHIPPED_WEIGHTS)
+            self.load_weights(SHIPPED_WEIGHTS)
 
     def _build(self) -> None:
         config = self.config
@@ -134,7 +134,10 @@ class APredator(nn.Module):
             graph = cast(Neighbours, next_level.from_finer) if pools else level.within
             if shared_by != (depth, pools, type(block.conv)):
                 shared_by = (depth, pools, type(block.conv))
-                influence = cast(KPConv, block.conv).influence(level.points, next_level.points, graph)
+                conv, scale = cast(KPConv, block.conv), self.config.pca_radius
+                rescaled = scale != 1 and isinstance(conv, AKPConv)
+                pca_graph = graph_between(level, next_level, scale * conv.radius) if rescaled else None
+                influence = conv.influence(level.points, next_level.points, graph, pca_graph)
             if pools:
                 skips.append(x)
             x = block(x, influence, graph if pools else None)
@@ -154,8 +157,8 @@ class APredator(nn.Module):
                     f"{folder_or_hub_id} is neither a folder nor a reachable Hub model"
                 ) from error
         with torch.random.fork_rng(devices=[]):
-            model = cls(_read_config(folder))
-        model._load(folder)
+            model = cls(read_config(folder))
+        model.load_weights(folder)
         return model
 
     def save_pretrained(self, folder: str | Path) -> None:
@@ -164,7 +167,7 @@ class APredator(nn.Module):
         with whole_file(Path(folder, CONFIG_FILE)) as path:
             path.write_text(json.dumps(self.config.to_dict(), indent=2) + "\n")
 
-    def _load(self, folder: Path) -> None:
+    def load_weights(self, folder: Path) -> None:
         try:
             self.load_state_dict(load_file(folder / WEIGHTS_FILE))
         except (OSError, SafetensorError, RuntimeError) as error:
@@ -174,7 +177,12 @@ class APredator(nn.Module):
         self.eval()
 
 
-def _read_config(folder: Path) -> APredatorConfig:
+def weights_folder(name: str | Path) -> Path:
+    """The word ``shipped`` stands for our weights."""
+    return SHIPPED_WEIGHTS if str(name) == "shipped" else Path(name)
+
+
+def read_config(folder: Path) -> APredatorConfig:
     try:
         stored = dict(json.loads((folder / CONFIG_FILE).read_bytes()))
     except (OSError, ValueError, TypeError) as error:

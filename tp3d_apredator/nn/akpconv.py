@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import degree, is_torch_sparse_tensor, scatter, to_edge_index
 
 from tp3d_apredator.geometry.neighbours import Neighbours, group_edges, radius_neighbours
+from tp3d_apredator.nn.extensions import extension_edges
 from tp3d_apredator.nn.frames import Signs, affine_frames
 from tp3d_apredator.nn.influence import INFLUENCE_FLOOR, Normalization, influence_matrix
 from tp3d_apredator.nn.kernel_points import Layout, kernel_points
@@ -73,7 +74,13 @@ class KPConv(MessagePassing):
         sources = _positions(source_pos)
         targets = sources if target_pos is source_pos else _positions(target_pos)
         if edge_index is None:
-            graph = radius_neighbours(sources, targets, self.radius, *_batches(batch, sources, targets))
+            batches = _batches(batch, sources, targets)
+            if (found := extension_edges(source_pos, target_pos, self.radius, batches)) is not None:
+                graph = self._group(found, sources, targets)
+            else:
+                graph = radius_neighbours(
+                    sources, targets, self.radius, *(part.cpu().numpy() for part in batches)
+                )
         else:
             graph = self._group(edge_index, sources, targets)
         moves_points = torch.is_grad_enabled() and (source_pos.requires_grad or target_pos.requires_grad)
@@ -92,10 +99,12 @@ class KPConv(MessagePassing):
         """The (targets, 3, 3) matrices that place the kernel, or None to leave it rigid."""
         return None
 
-    def influence(self, sources: np.ndarray, targets: np.ndarray, graph: Neighbours) -> Tensor:
+    def influence(
+        self, sources: np.ndarray, targets: np.ndarray, graph: Neighbours, pca_graph: Neighbours | None = None
+    ) -> Tensor:
         """Equation 9 as a sparse matrix. It depends on geometry alone, so like layers can share it."""
         kernel = self.kernel_points.float().cpu().numpy()
-        frames = self.frames(sources, targets, graph)
+        frames = self.frames(sources, targets, pca_graph or graph)
         matrix = influence_matrix(sources, targets, graph, kernel, frames, self.sigma, self.normalization)
         return matrix.to(self.weight.device)
 
@@ -205,10 +214,10 @@ def _positions(pos: Tensor) -> np.ndarray:
 
 def _batches(
     batch: Tensor | tuple[Tensor, Tensor] | None, sources: np.ndarray, targets: np.ndarray
-) -> list[np.ndarray]:
+) -> list[Tensor]:
     if batch is None:
         return []
-    batches = [part.cpu().numpy() for part in ((batch, batch) if isinstance(batch, Tensor) else batch)]
+    batches = [batch, batch] if isinstance(batch, Tensor) else list(batch)
     if [part.shape for part in batches] != [(len(sources),), (len(targets),)]:
         raise ValueError("batch must hold one index a point; give a (source, target) tuple if pos is one")
     return batches

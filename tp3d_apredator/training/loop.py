@@ -3,6 +3,7 @@
 import logging
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -12,57 +13,51 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 from rich.console import Console
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tp3d_apredator.config import APredatorConfig
-from tp3d_apredator.data.terrain import HARD_SEABEDS, Terrain, procedural_terrain
+from tp3d_apredator.data.seabeds import Seabed
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.files import whole_file
-from tp3d_apredator.models.apredator import WEIGHTS_FILE, APredator
-from tp3d_apredator.training.losses import Truth, pair_losses
+from tp3d_apredator.models.apredator import WEIGHTS_FILE
+from tp3d_apredator.training.learner import Learner
 from tp3d_apredator.training.optimizer import make_optimizers
-from tp3d_apredator.training.recipe import Recipe, split_terrains
-from tp3d_apredator.training.samples import Sample, Samples, radii_for
+from tp3d_apredator.training.recipe import Recipe, split_terrains, training_seabeds
+from tp3d_apredator.training.samples import Sample, Samples
 
 CHECKPOINT_FILE, CHECKPOINT_VERSION = "checkpoint.pt", 1
 PROGRESS_STEPS = 200
-MATCHABILITY_START = 0.3  # Until this share of matches is right, matchability has nothing to learn.
 
 
 class Trainee(lightning.LightningModule):
-    """A-Predator with its losses and optimisers. A step is one pair."""
+    """A learner with its pairs and optimisers. A step is one pair in each process."""
 
-    def __init__(self, config: APredatorConfig, recipe: Recipe) -> None:
+    def __init__(self, learner: Learner, recipe: Recipe, seabeds: list[Seabed], workers: int) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(recipe.seed)
-            self.model = APredator(config)
-        self.recipe = recipe
-        self.updaters = make_optimizers(self.model, recipe.learning_rate)
+        self.learner, self.recipe, self.seabeds, self.workers = learner, recipe, seabeds, workers
+        self.updaters = make_optimizers(learner, recipe.learning_rate, recipe.sgd)
         self.automatic_optimization = False
         self.steps_done = 0
-        self.recent_matched = 0.0
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return self.updaters
 
-    def transfer_batch_to_device(self, batch: Sample, device: torch.device, dataloader_idx: int) -> Sample:
-        source, target = (Truth(*(part.to(device) for part in truth)) for truth in batch.truths)
-        return Sample(batch.pyramid, (source, target), batch.steering)
+    def train_dataloader(self) -> DataLoader:
+        processes = self.trainer.world_size
+        indices = range(
+            self.steps_done * processes + self.global_rank, self.recipe.steps * processes, processes
+        )
+        samples = Samples(self.seabeds, self.learner.model.config, self.recipe.seed, indices)
+        return DataLoader(samples, batch_size=None, num_workers=self.workers, collate_fn=_as_is)
 
-    def losses(self, sample: Sample) -> dict[str, Tensor]:
-        source, target = self.model.describe(sample.pyramid)
-        source = self.model.steer(source, sample.steering)
-        return pair_losses((source, target), sample.truths, radii_for(self.model.config))
+    def transfer_batch_to_device(self, batch: Sample, device: torch.device, dataloader_idx: int) -> Sample:
+        return batch  # The network moves what it needs.
 
     def training_step(self, sample: Sample) -> None:
-        losses = self.losses(sample)
-        self.recent_matched += 0.01 * (float(losses["matched"]) - self.recent_matched)
-        total = losses["circle"] + losses["overlap"] + self.recipe.contrastive_weight * losses["contrastive"]
-        self.manual_backward(total + losses["matchability"] * (self.recent_matched > MATCHABILITY_START))
-        torch.nn.utils.clip_grad_norm_(self.parameters(), 10.0, error_if_nonfinite=True, foreach=True)
+        self.manual_backward(self.learner(sample)[0]["total"])
+        self.learner.clip_gradients()
         for updater in self.updaters:
             updater.param_groups[0]["lr"] = self.recipe.learning_rate_at(self.steps_done)
             updater.step()
@@ -80,6 +75,7 @@ class Keeper(lightning.Callback):
         self.optimizer_states: list[dict[str, Any]] = []
         self.saved_at = time.monotonic()
 
+    @rank_zero_only
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
@@ -87,26 +83,25 @@ class Keeper(lightning.Callback):
             self.save(pl_module)
         elif pl_module.steps_done % PROGRESS_STEPS == 0:
             steps = f"step {pl_module.steps_done} of {pl_module.recipe.steps}"
-            self.console.print(f"{steps}; training: matched {pl_module.recent_matched:.3f}")
+            self.console.print(f"{steps}; training: matched {pl_module.learner.recent_matched:.3f}")
 
+    @rank_zero_only
     def save(self, trainee: Trainee) -> None:
         with torch.no_grad():
-            rows = [
-                trainee.losses(trainee.transfer_batch_to_device(s, trainee.device, 0))
-                for s in self.validation
-            ]
+            rows = [trainee.learner(sample)[0] for sample in self.validation]
+        model = trainee.learner.model
         self.scores = {name: sum(float(row[name]) for row in rows) / len(rows) for name in rows[0]}
         checkpoint = {
             **self.identity,
-            "config": trainee.model.config.to_dict(),
-            "model": trainee.model.state_dict(),
+            "config": model.config.to_dict(),
+            "model": model.state_dict(),
             "optimizers": [updater.state_dict() for updater in trainee.updaters],
             "steps_done": trainee.steps_done,
-            "recent_matched": trainee.recent_matched,
+            "recent_matched": float(trainee.learner.recent_matched),
         }
         with whole_file(self.out / CHECKPOINT_FILE) as path:
             torch.save(checkpoint, path)
-        trainee.model.save_pretrained(self.out)
+        model.save_pretrained(self.out)
         figures = ", ".join(f"{name} {score:.3f}" for name, score in self.scores.items())
         self.console.print(f"step {trainee.steps_done} of {trainee.recipe.steps}; validation: {figures}")
         self.saved_at = time.monotonic()
@@ -114,9 +109,10 @@ class Keeper(lightning.Callback):
     def resume(self, trainee: Trainee, checkpoint: dict[str, Any]) -> None:
         if odd := [key for key, value in self.identity.items() if checkpoint.get(key) != value]:
             raise InputError(f"{self.out} was trained with another {' and '.join(odd)}; choose another --out")
-        trainee.model.load_state_dict(checkpoint["model"])
+        trainee.learner.model.load_state_dict(checkpoint["model"])
         self.optimizer_states = checkpoint["optimizers"]
-        trainee.steps_done, trainee.recent_matched = checkpoint["steps_done"], checkpoint["recent_matched"]
+        trainee.steps_done = checkpoint["steps_done"]
+        trainee.learner.recent_matched.fill_(checkpoint["recent_matched"])
         self.on_train_start(None, trainee)
 
     def on_train_start(self, trainer: lightning.Trainer | None, trainee: Any) -> None:
@@ -126,41 +122,48 @@ class Keeper(lightning.Callback):
 
 
 def train(
-    terrains: list[Terrain],
+    seabeds: Sequence[Seabed],
     out: Path,
     config: APredatorConfig,
     recipe: Recipe,
     minutes: float | None = None,
     workers: int = 0,
+    start: Path | None = None,
+    devices: int = 1,
+    nodes: int = 1,
 ) -> dict[str, float]:
-    """Train into ``out``, resuming what is there. Returns the step reached and the validation scores."""
+    """Train into ``out``, resuming what is there. Returns the step reached and the validation scores.
+
+    A new run begins with the weights in ``start``, if given. With several ``devices`` or ``nodes``,
+    Lightning runs the calling script again for each.
+    """
+    if torch.cuda.is_available() and devices > torch.cuda.device_count():
+        raise InputError(f"{devices} GPUs were asked for, and there are {torch.cuda.device_count()}")
     if checkpoint := _read_checkpoint(out):  # A run begun without steering goes on without it.
         config = replace(config, harmonics=checkpoint["config"].harmonics)
-    training, held_out = split_terrains(terrains)
-    training += [procedural_terrain(seed) for seed in range(recipe.procedural_terrains)]
-    held_out = held_out or [procedural_terrain(recipe.procedural_terrains)]
+    training, held_out = training_seabeds(seabeds, recipe)
     validation = Samples(held_out, config, recipe.seed + 1, range(recipe.validation_pairs))
     identity = {
         "version": CHECKPOINT_VERSION,
         "config": config,
         "seed": recipe.seed,
-        "terrain": [terrain.name for terrain in training],
+        "terrain": [seabed.name for seabed in split_terrains(seabeds)[0]]
+        + [f"procedural_{seed}" for seed in range(recipe.procedural_terrains)],
+        "sgd": recipe.sgd,
     }
-    trainee = Trainee(config, recipe)
+    trainee = Trainee(Learner(config, recipe, None if checkpoint else start), recipe, training, workers)
     keeper = Keeper(out, [validation[i] for i in range(len(validation))], identity)
     if checkpoint:
         keeper.resume(trainee, checkpoint)
     keeper.save(trainee)
-    training += [
-        make(seed) for make in HARD_SEABEDS.values() for seed in range(recipe.procedural_terrains // 2)
-    ]
-    samples = Samples(training, config, recipe.seed, range(trainee.steps_done, recipe.steps))
-    if len(samples):
+    if trainee.steps_done < recipe.steps:
         logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning")
             trainer = lightning.Trainer(
-                devices=1,
+                devices=devices,
+                num_nodes=nodes,
+                use_distributed_sampler=False,
                 max_epochs=1,
                 max_time=None if minutes is None else timedelta(minutes=minutes),
                 callbacks=[keeper],
@@ -170,7 +173,7 @@ def train(
                 enable_progress_bar=False,
                 enable_model_summary=False,
             )
-            trainer.fit(trainee, DataLoader(samples, batch_size=None, num_workers=workers, collate_fn=_as_is))
+            trainer.fit(trainee)
         keeper.save(trainee)
     return {"step": trainee.steps_done, **keeper.scores}
 
@@ -183,7 +186,7 @@ def _read_checkpoint(out: Path) -> dict[str, Any] | None:
         return None
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        return checkpoint | {"config": APredatorConfig.from_dict(checkpoint["config"])}
+        return {"sgd": False} | checkpoint | {"config": APredatorConfig.from_dict(checkpoint["config"])}
     except (RuntimeError, EOFError, UnpicklingError, KeyError) as error:
         raise InputError(f"{path} is damaged; choose another --out") from error
 

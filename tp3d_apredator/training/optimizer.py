@@ -44,7 +44,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def make_optimizers(model: nn.Module, lr: float) -> list[torch.optim.Optimizer]:
+def make_optimizers(model: nn.Module, lr: float, sgd: bool = False) -> list[torch.optim.Optimizer]:
+    if sgd:
+        return [torch.optim.SGD(model.parameters(), lr, momentum=0.98)]
     matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
     others = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
     return [Muon(matrices, lr), torch.optim.Adam(others, lr, fused=True)]

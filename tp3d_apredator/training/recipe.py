@@ -1,8 +1,15 @@
 """How the shipped weights are trained."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from tp3d_apredator.data.terrain import Terrain
+from tp3d_apredator.config import APredatorConfig
+from tp3d_apredator.data.recorded import Submaps
+from tp3d_apredator.data.seabeds import Seabed
+from tp3d_apredator.data.terrain import HARD_SEABEDS, Terrain, procedural_terrain
+from tp3d_apredator.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -14,14 +21,69 @@ class Recipe:
     validation_pairs: int = 60
     save_seconds: float = 60.0
     seed: int = 0
+    sgd: bool = False  # The paper's optimiser, in place of Muon.
+
+    def __post_init__(self) -> None:
+        if min(vars(self).values()) < 0 or not min(self.steps, self.validation_pairs):
+            raise InputError("no setting can be negative, and steps and validation_pairs cannot be zero")
 
     def learning_rate_at(self, step: int) -> float:
         """A short warm-up, a plateau, and a straight fall over the last 60 %."""
         return self.learning_rate * min((step + 1) / 50, 1.0, (1 - step / self.steps) / 0.6)
 
 
-def split_terrains(terrains: list[Terrain]) -> tuple[list[Terrain], list[Terrain]]:
-    """Training and validation terrain. Given five or more, the first of every five is held out."""
-    if len(terrains) < 5:
-        return list(terrains), []
-    return [terrain for i, terrain in enumerate(terrains) if i % 5], terrains[::5]
+RECIPES = {
+    "compact": (APredatorConfig(), Recipe()),
+    "paper": (APredatorConfig.paper(), Recipe()),
+    # Ten times Dotson-east's 36,300 training pairs. The paper gives neither a length nor a rate.
+    "dotson": (
+        APredatorConfig.paper(),
+        Recipe(363_000, 5e-3, 0.0, procedural_terrains=0, save_seconds=600.0, sgd=True),
+    ),
+}
+
+
+def named_recipe(name: str) -> tuple[APredatorConfig, Recipe]:
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name}; choose from {', '.join(RECIPES)}")
+    return RECIPES[name]
+
+
+def changed(config: APredatorConfig, recipe: Recipe, setting: str) -> tuple[APredatorConfig, Recipe]:
+    """With one ``name=value`` of either."""
+    name, _, text = setting.partition("=")
+    kind = type((asdict(config) | asdict(recipe)).get(name))
+    if kind not in (bool, int, float, str):
+        raise InputError(f"{name} is not a setting that can be changed")
+    try:
+        value = text if kind is str else json.loads(text.lower())
+    except ValueError:
+        value = None
+    if type(value) not in (kind, int if kind is float else kind):
+        raise InputError(f"{name} takes a value of type {kind.__name__}, not {text!r}")
+    change: dict[str, Any] = {name: value}
+    return (
+        (config, replace(recipe, **change)) if hasattr(recipe, name) else (replace(config, **change), recipe)
+    )
+
+
+def split_terrains(seabeds: Sequence[Seabed]) -> tuple[list[Seabed], list[Seabed]]:
+    """The split: Dotson-east's own or, given five or more, the first of every five held out."""
+    if seabeds and isinstance(seabeds[0], Submaps):
+        return [seabeds[0]], [seabeds[1]]
+    if len(seabeds) < 5:
+        return list(seabeds), []
+    return [seabed for i, seabed in enumerate(seabeds) if i % 5], list(seabeds[::5])
+
+
+def training_seabeds(seabeds: Sequence[Seabed], recipe: Recipe) -> tuple[list[Seabed], list[Seabed]]:
+    """The split, with generated terrain added. Real soundings are repeated to make up about half."""
+    training, held_out = split_terrains(seabeds)
+    count = recipe.procedural_terrains
+    generated = [procedural_terrain(seed) for seed in range(count)]
+    generated += [make(seed) for make in HARD_SEABEDS.values() for seed in range(count // 2)]
+    if training and not isinstance(training[0], Terrain):
+        training *= max(1, round(len(generated) / len(training)))
+    if not [*training, *generated]:
+        raise InputError("this recipe generates no terrain, so it needs a data folder")
+    return [*training, *generated], held_out or [procedural_terrain(count)]

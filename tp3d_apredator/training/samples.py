@@ -1,5 +1,6 @@
 """Training pairs, made on the fly. Each depends on its index and the seed alone, so runs resume exactly."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -19,8 +20,11 @@ from tp3d_apredator.data.pairs import (
     log_uniform,
     make_pair,
 )
+from tp3d_apredator.data.recorded import DOTSON_STRIDE
+from tp3d_apredator.data.seabeds import MOST_DRAWS, Seabed, protocol_pair
 from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.terrain import Terrain
+from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import drop_spikes
 from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
@@ -36,6 +40,7 @@ class Sample:
     pyramid: Pyramid
     truths: tuple[Truth, Truth]
     steering: float  # The part of the source's turn that the network is not shown, in radians.
+    target_from_source: np.ndarray
 
 
 def radii_for(config: APredatorConfig) -> Radii:
@@ -45,20 +50,36 @@ def radii_for(config: APredatorConfig) -> Radii:
     )
 
 
+@dataclass
 class Samples(torch.utils.data.Dataset):
-    def __init__(self, terrains: list[Terrain], config: APredatorConfig, seed: int, indices: range) -> None:
-        self.terrains, self.config, self.seed, self.indices = terrains, config, seed, indices
+    """Terrain gives varied pairs, unless ``by_protocol``. Real soundings always follow the protocol."""
+
+    seabeds: Sequence[Seabed]
+    config: APredatorConfig
+    seed: int
+    indices: range
+    by_protocol: bool = False
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, position: int) -> Sample:
         rng = np.random.default_rng([self.seed, self.indices[position]])
-        while True:
+        for _ in range(MOST_DRAWS):
             with suppress(GroundedError):
-                sample = self._label(varied_pair(self.terrains[rng.integers(len(self.terrains))], rng), rng)
+                sample = self._draw(self.seabeds[rng.integers(len(self.seabeds))], rng)
                 if all(len(truth.anchors) >= 16 for truth in sample.truths):
                     return sample
+        raise InputError("the data give no pairs that overlap")
+
+    def _draw(self, seabed: Seabed, rng: np.random.Generator) -> Sample:
+        if isinstance(seabed, Terrain) and not self.by_protocol:
+            return self._shown_turned(self._label(varied_pair(seabed, rng), rng), rng)
+        sample = self._label(
+            protocol_pair(seabed, DOTSON_STRIDE * int(rng.integers(5)), Protocol(), rng), rng
+        )
+        # The paper's network sees the protocol's own headings. One that steers must go on practising.
+        return self._shown_turned(sample, rng) if self.config.harmonics and not self.by_protocol else sample
 
     def _label(self, pair: Pair, rng: np.random.Generator) -> Sample:
         clouds = [drop_spikes(cloud, CELL) for cloud in (pair.source, pair.target)]
@@ -73,11 +94,14 @@ class Samples(torch.utils.data.Dataset):
             overlaps = np.isfinite(distances)
             anchors = rng.permutation(np.flatnonzero(overlaps))[:ANCHORS]
             truths.append(Truth(*map(torch.from_numpy, (own.astype(np.float32), partner, anchors, overlaps))))
+        return Sample(pyramid, (truths[0], truths[1]), 0.0, pair.target_from_source)
+
+    def _shown_turned(self, sample: Sample, rng: np.random.Generator) -> Sample:
         error = np.radians(rng.uniform(-HEADING_TOLERANCE, HEADING_TOLERANCE))
         steered = self.config.harmonics and rng.random() < STEERED_SHARE
         steering = rng.uniform(-np.pi, np.pi) if steered else 0.0
-        shown = yaw_of(pair.target_from_source) + error - steering
-        return Sample(pyramid.turned(shown), (truths[0], truths[1]), steering)
+        shown = yaw_of(sample.target_from_source) + error - steering
+        return replace(sample, pyramid=sample.pyramid.turned(shown), steering=steering)
 
 
 def varied_pair(terrain: Terrain, rng: np.random.Generator) -> Pair:

@@ -172,6 +172,8 @@ def test_it_drops_into_models():
     for variant in (model, torch.compile(model, backend="eager"), pickle.loads(pickle.dumps(conv))):
         torch.testing.assert_close(variant(None, pos, edges(pos, pos)), expected)
     assert repr(conv) == "AKPConv(1, 6, radius=4.25)"
+    model.reset_parameters()
+    assert not torch.allclose(conv(None, pos), expected)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +11,10 @@ import torch
 from tp3d_apredator import APredator, APredatorConfig, InputError
 from tp3d_apredator.data.terrain import Terrain, procedural_terrain
 from tp3d_apredator.training import samples
+from tp3d_apredator.training.learner import Learner
 from tp3d_apredator.training.loop import Trainee, train
 from tp3d_apredator.training.losses import balanced_cross_entropy, circle_loss
-from tp3d_apredator.training.recipe import Recipe, split_terrains
+from tp3d_apredator.training.recipe import Recipe, split_terrains, training_seabeds
 
 TINY = APredatorConfig(first_width=16, decoder_widths=(32, 32), attention_width=16)
 RECIPE = Recipe(steps=6, procedural_terrains=1, validation_pairs=2)
@@ -71,7 +75,7 @@ def test_the_time_budget_stops_a_run_and_another_run_cannot_take_its_folder(tmp_
 def test_a_checkpoint_with_a_version_1_config_resumes(tmp_path):
     train([], tmp_path, replace(TINY, harmonics=()), replace(RECIPE, steps=2))
     checkpoint = torch.load(tmp_path / "checkpoint.pt")
-    del checkpoint["config"]["harmonics"]
+    del checkpoint["config"]["harmonics"], checkpoint["config"]["pca_radius"], checkpoint["sgd"]
     checkpoint["config"]["version"] = 1
     torch.save(checkpoint, tmp_path / "checkpoint.pt")
     assert train([], tmp_path, TINY, RECIPE)["step"] == 6
@@ -92,3 +96,32 @@ def test_a_line_that_runs_aground_is_drawn_again(monkeypatch):
 def test_validation_terrain_is_never_trained_on():
     training, held_out = split_terrains([Terrain(str(i), None) for i in range(7)])
     assert [t.name for t in training] == list("12346") and [t.name for t in held_out] == list("05")
+
+
+def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path):
+    recipe = replace(RECIPE, steps=1, sgd=True)
+    (tmp_path / "script.py").write_text(
+        "from pathlib import Path\n"
+        "from tp3d_apredator.training.loop import APredatorConfig, Recipe, train\n"
+        f"train([], Path('run'), {TINY!r}, {recipe!r}, devices=2)"
+    )
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, check=True, timeout=300)
+    learner, pairs = (
+        Learner(TINY, recipe),
+        samples.Samples(training_seabeds([], recipe)[0], TINY, 0, range(2)),
+    )
+    sum(learner(pairs[index])[0]["total"] / 2 for index in range(2)).backward()
+    learner.clip_gradients()
+    momenta = torch.load(tmp_path / "run/checkpoint.pt")["optimizers"][0]["state"]
+    for index, parameter in enumerate(learner.parameters()):
+        torch.testing.assert_close(momenta[index]["momentum_buffer"], parameter.grad, atol=1e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize(("blocks", "matters"), [(0, False), (1, True)])
+def test_the_pca_radius_acts_on_anisotropic_blocks_alone(blocks, matters):
+    sample = samples.Samples([procedural_terrain(0)], TINY, 0, range(1))[0]
+    configs = (replace(TINY, anisotropic_blocks=blocks, pca_radius=scale) for scale in (1.0, 1 + 1e-9, 2.0))
+    usual, nearly, wider = (Learner(config, RECIPE)(sample)[1][0].descriptors for config in configs)
+    torch.testing.assert_close(nearly, usual, atol=1e-3, rtol=0)
+    assert torch.allclose(wider, usual, atol=1e-3) != matters

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tests.benchmarks.apredator.network_alone import papers_pose, two_point_pose
+from tests.benchmarks.apredator.network_alone import two_point_pose
 from tests.benchmarks.apredator.peers import gicp, kiss, misfit_search
 from tp3d_apredator import APredator, APredatorConfig
 from tp3d_apredator.data.terrain import HARD_SEABEDS, load_terrains
 from tp3d_apredator.evaluation.cases import KINDS, UNSEEN_SEEDS, has_relief, swath_cases, terrain_cases
-from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
+from tp3d_apredator.evaluation.scoring import papers_pose, registration_method, score, summarise
 
 ROWS = Path(__file__).with_name("recall.csv")
 REAL_PAIRS = {"10%": 300, "20%": 300, "disjoint": 300}  # Every other cell has 100.
