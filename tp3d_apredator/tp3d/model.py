@@ -22,6 +22,8 @@ _LOSSES = "total", "circle", "contrastive", "overlap", "matchability"
 class APredatorModel(BaseModel):
     """A batch is a list of pairs. The optimiser and its schedule are those of the training config."""
 
+    loss_total: torch.Tensor
+
     def __init__(self, option: Any, model_type: str, dataset: Any, modules: Any) -> None:
         super().__init__(option)
         config, recipe = named_recipe(option.preset)

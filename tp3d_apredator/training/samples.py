@@ -67,7 +67,7 @@ class Samples(torch.utils.data.Dataset):
         rng = np.random.default_rng([self.seed, self.indices[position]])
         for _ in range(MOST_DRAWS):
             with suppress(GroundedError):
-                sample = self._draw(self.seabeds[rng.integers(len(self.seabeds))], rng)
+                sample = self._draw(self.seabeds[int(rng.integers(len(self.seabeds)))], rng)
                 if all(len(truth.anchors) >= 16 for truth in sample.truths):
                     return sample
         raise InputError("the data give no pairs that overlap")
