@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from tp3d_apredator.data.pairs import DISJOINT_STEP, Protocol, Site, consecutive_submaps, make_pair
 from tp3d_apredator.data.recorded import DOTSON_PATCHES
+from tp3d_apredator.data.simulator import Sonar
+from tp3d_apredator.data.terrain import Terrain
 from tp3d_apredator.geometry.transforms import move
 
 
@@ -52,3 +55,13 @@ def write_dotson(root, submaps=6):
                 root / split / DOTSON_PATCHES / f"{2 * index + 6}.npz", submap=submap, ping_id_start=first
             )
     return root
+
+
+def rolled_plain(seed):
+    """Two disjoint submaps of a plain slope, bent by refraction and rippled by uncorrected roll."""
+    rng = np.random.default_rng(seed)
+    heights = 0.1 * np.indices((600, 600), np.float32)[0]
+    site = Site(Terrain("slope", heights), np.array([300.0, 300, 30]), rng.uniform(0, 2 * np.pi))
+    submaps = consecutive_submaps(site, Sonar(attitude_error=0.25), DISJOINT_STEP, rng)
+    refraction = np.outer(np.linspace(-1, 1, Sonar.beams) ** 2, (0, 0, 1))
+    return make_pair([submap + refraction for submap in submaps], Protocol(), rng)
