@@ -1,11 +1,12 @@
 """The sizes of an A-Predator network."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from tp3d_apredator.errors import InputError
 
 CONFIG_VERSION = 2
+_MAY_BE_ZERO = "anisotropic_blocks", "linear_head"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class APredatorConfig:
     normalization: Literal["count", "influence", "none"] = "influence"
     signs: Literal["neighbourhood", "world"] = "neighbourhood"
     anisotropic_blocks: int = 3  # The paper's table 5.
+    pca_radius: float = 1.0  # Times the convolution's radius; the paper's table 9.
     first_width: int = 64
     decoder_widths: tuple[int, ...] = (128, 96)  # Coarse to fine; one for each upsampling.
     linear_head: bool = False  # Whether the last upsampling gives the outputs directly, as in the paper.
@@ -40,6 +42,13 @@ class APredatorConfig:
                 f"harmonics {self.harmonics} need a descriptor_width of {2 * sum(self.harmonics)} or more; "
                 "harmonics=() turns steering off"
             )
+        for name, value in vars(self).items():
+            unknown = isinstance(value, str) and value not in get_args(self.__annotations__[name])
+            too_small = isinstance(value, int | float) and (
+                value < 0 or (value == 0 and name not in _MAY_BE_ZERO)
+            )
+            if unknown or too_small:
+                raise InputError(f"{name} cannot be {value}")
 
     @classmethod
     def paper(cls) -> Self:
@@ -71,7 +80,7 @@ class APredatorConfig:
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of :meth:`to_dict`. Missing keys, unknown keys and later versions are errors."""
         if stored.get("version") == 1:
-            stored = {**stored, "version": 2, "harmonics": ()}
+            stored = {**stored, "version": 2, "harmonics": (), "pca_radius": 1.0}
         if stored.get("version") != CONFIG_VERSION:
             raise InputError(f"the config has version {stored.get('version')}; expected {CONFIG_VERSION}")
         settings = {key: value for key, value in stored.items() if key != "version"}
