@@ -11,7 +11,7 @@ from tp3d_apredator.training.optimizer import make_optimizers
 from tp3d_apredator.training.recipe import named_recipe
 from tp3d_apredator.training.samples import Samples
 
-STEPS = 100
+STEPS = 240
 
 
 def main():

@@ -6,3 +6,4 @@ defaults:
   - _self_
 model_name: APredator
 debugging: {}
+update_lr_scheduler_on: on_epoch
