@@ -25,6 +25,10 @@ class Level:
     from_finer: Neighbours | None
     parent_of_finer: np.ndarray | None
 
+    @property
+    def clouds(self) -> list[np.ndarray]:
+        return np.split(self.points, [self.source_count])
+
 
 @dataclass(frozen=True)
 class Pyramid:
@@ -45,7 +49,7 @@ class Pyramid:
         turn = rigid(yaw)
         levels = []
         for level in self.levels:
-            source, target = np.split(level.points, [level.source_count])
+            source, target = level.clouds
             levels.append(replace(level, points=np.concatenate([move(source, turn), target])))
         source, target = np.split(self.slopes, [self.levels[0].source_count])
         source = (source.reshape(-1, 2) @ turn[:2, :2].T).reshape(source.shape)
@@ -108,21 +112,19 @@ def _surface_features(surfaces: list[Surface]) -> tuple[np.ndarray, np.ndarray, 
     )
 
 
-def graph_between(sources: Level, targets: Level, radius: float) -> Neighbours:
-    """Every neighbour within ``radius`` in the same cloud."""
-    first, second = (np.arange(len(level.points)) >= level.source_count for level in (sources, targets))
-    return radius_neighbours(sources.points, targets.points, radius, first, second)
+def graph_between(sources: list[np.ndarray], targets: list[np.ndarray], radius: float) -> Neighbours:
+    """Every neighbour within ``radius`` in the same one of the two clouds."""
+    batches = [np.repeat([0, 1], [len(cloud) for cloud in clouds]) for clouds in (sources, targets)]
+    return radius_neighbours(np.concatenate(sources), np.concatenate(targets), radius, batches[0], batches[1])
 
 
 def _graph(
     sources: list[np.ndarray], targets: list[np.ndarray], depth: int, config: APredatorConfig
 ) -> Neighbours:
-    points = [np.concatenate(clouds) for clouds in (sources, targets)]
-    batches = [np.repeat([0, 1], [len(cloud) for cloud in clouds]) for clouds in (sources, targets)]
-    graph = radius_neighbours(points[0], points[1], config.radius * 2**depth, batches[0], batches[1])
+    graph = graph_between(sources, targets, config.radius * 2**depth)
     if config.neighbour_quantile < 1:
         most = int(np.quantile(np.diff(graph.starts), config.neighbour_quantile))
-        graph = keep_nearest(graph, points[0], points[1], max(most, 1))
+        graph = keep_nearest(graph, np.concatenate(sources), np.concatenate(targets), max(most, 1))
     return graph
 
 

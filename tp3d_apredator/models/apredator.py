@@ -136,7 +136,9 @@ class APredator(nn.Module):
                 shared_by = (depth, pools, type(block.conv))
                 conv, scale = cast(KPConv, block.conv), self.config.pca_radius
                 rescaled = scale != 1 and isinstance(conv, AKPConv)
-                pca_graph = graph_between(level, next_level, scale * conv.radius) if rescaled else None
+                pca_graph = (
+                    graph_between(level.clouds, next_level.clouds, scale * conv.radius) if rescaled else None
+                )
                 influence = conv.influence(level.points, next_level.points, graph, pca_graph)
             if pools:
                 skips.append(x)
