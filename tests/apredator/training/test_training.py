@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -98,14 +99,17 @@ def test_validation_terrain_is_never_trained_on():
     assert [t.name for t in training] == list("12346") and [t.name for t in held_out] == list("05")
 
 
-def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path):
+def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path, request):
+    # Sums round differently on more threads, which changes max pooling's winners and so the gradient.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     recipe = replace(RECIPE, steps=1, sgd=True)
     (tmp_path / "script.py").write_text(
         "from pathlib import Path\n"
         "from tp3d_apredator.training.loop import APredatorConfig, Recipe, train\n"
         f"train([], Path('run'), {TINY!r}, {recipe!r}, devices=2)"
     )
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, check=True, timeout=300)
     learner, pairs = (
         Learner(TINY, recipe),
