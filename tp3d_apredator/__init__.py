@@ -9,17 +9,31 @@ if TYPE_CHECKING:
     from tp3d_apredator.models.apredator import APredator
     from tp3d_apredator.nn import AKPConv, KPConv
     from tp3d_apredator.registration import Registration, register
+    from tp3d_apredator.survey.adjustment import adjust
+    from tp3d_apredator.survey.findings import Adjustment
 
-__all__ = ["AKPConv", "APredator", "APredatorConfig", "InputError", "KPConv", "Registration", "register"]
+__all__ = [
+    "AKPConv",
+    "APredator",
+    "APredatorConfig",
+    "Adjustment",
+    "InputError",
+    "KPConv",
+    "Registration",
+    "adjust",
+    "register",
+]
 
 # Importing torch takes seconds, which `apredator --help` and a mistyped path should not wait for.
 _HOMES = {
     "AKPConv": "nn",
     "APredator": "models.apredator",
     "APredatorConfig": "config",
+    "Adjustment": "survey.findings",
     "InputError": "errors",
     "KPConv": "nn",
     "Registration": "registration",
+    "adjust": "survey.adjustment",
     "register": "registration",
 }
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tp3d_apredator.registration import Registration
 
 app = typer.Typer(
-    help="Register multibeam sonar submaps at low overlap.",
+    help="Register multibeam sonar submaps at low overlap, and correct whole surveys.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -57,6 +57,42 @@ def register(
     if out:
         write_outputs(out, *clouds, result)
     _report(result, as_json)
+
+
+@app.command()
+def adjust(
+    lines: Annotated[list[Path], typer.Argument(metavar="LINE...", help="In the order run, or with times.")],
+    out: Annotated[Path, typer.Option(help="Folder for the lines and the report; a run there is resumed.")],
+    as_json: AsJson = False,
+    fixed: Annotated[list[Path] | None, typer.Option(help="A line that must not move; repeatable.")] = None,
+    max_shift: Annotated[float | None, typer.Option(help="How far two passes may be misplaced.")] = None,
+    ties: Annotated[Path | None, typer.Option(help="Solve from this tie file.")] = None,
+    crs: Annotated[str | None, typer.Option(help="The coordinates' EPSG code, such as EPSG:32633.")] = None,
+    raw_as: Annotated[str, typer.Option(help="Write raw sonar files as laz or csv.")] = "laz",
+    workers: Annotated[int | None, typer.Option(help="Cores to use; all by default.")] = None,
+    weights: Weights = None,
+) -> None:
+    """Correct the navigation of a survey's lines (what register reads, gsf, kmall or all)."""
+    from tp3d_apredator.progress import shown_progress
+    from tp3d_apredator.survey import adjustment, findings, folder
+
+    with shown_progress() as progress:
+        result = adjustment.adjust(
+            lines,
+            out,
+            fixed=fixed or (),
+            max_shift=max_shift,
+            ties=ties,
+            crs=crs,
+            raw_as=raw_as,
+            weights=weights,
+            workers=workers,
+            progress=progress,
+        )
+    print(f"wrote {out / folder.REPORT}", file=sys.stderr)
+    print(json.dumps(result.to_dict()) if as_json else findings.describe(result))
+    if not result.success:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -200,10 +236,15 @@ def _report(result: "Registration", as_json: bool) -> None:
         raise typer.Exit(1)
 
 
+def _skip_last_collection() -> None:
+    if "themachinethatgoesping" not in sys.modules:  # It would print what is left as leaks.
+        gc.freeze()
+
+
 def main() -> None:
     # Collecting garbage among torch's import-time objects is a fifth of a short run.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app()
     except (InputError, OSError) as error:

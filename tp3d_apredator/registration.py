@@ -1,13 +1,13 @@
 """``register``: two clouds of soundings in, a trustworthy rigid motion or a reason out."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tp3d_apredator.errors import InputError
-from tp3d_apredator.geometry.cleaning import bulk, drop_strays
+from tp3d_apredator.geometry.cleaning import bulk, check_projected, drop_strays
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.transforms import move, yaw_of
 from tp3d_apredator.io.points import Cloud, as_points
@@ -21,14 +21,12 @@ from tp3d_apredator.pose.views import CELL, View, mean_point, views, within_reac
 
 RESULT_VERSION = 1
 MIN_SOUNDINGS = 200
-_MAX_STEEPNESS = 5.0  # No survey is this many times as deep as it is wide.
-_MAX_DEGREES = 2.0  # A narrower cloud near the origin may be in longitude and latitude.
 _YAW_SLACK, _SHIFT_SLACK = np.radians(0.5), CELL / 2  # A motion right on a bound is estimated either side.
 
 
 @dataclass(frozen=True)
 class Registration:
-    """The answer of :func:`register`. A refusal has only ``reason``, ``free_direction`` and ``dropped``."""
+    """The answer of :func:`register`. A refusal has only ``reason`` and the last three fields."""
 
     success: bool
     reason: str = ""
@@ -44,10 +42,11 @@ class Registration:
     matches: Matches | None = field(default=None, repr=False)  # The network's, that agree with the answer.
     free_direction: np.ndarray | None = None  # A unit (x, y) along which nothing fixes the position.
     dropped: tuple[int, int] = (0, 0)  # Rows of the source and the target with NaN or a no-data marker.
+    rejected: tuple[np.ndarray, ...] = field(default=(), repr=False)  # A refusal's likeliest transforms.
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the matches, ready for JSON."""
-        items = {name: np.asarray(value).tolist() for name, value in vars(self).items() if name != "matches"}
+        """Everything but the matches and the rejected transforms, ready for JSON."""
+        items = {f.name: np.asarray(getattr(self, f.name)).tolist() for f in fields(self) if f.repr}
         return {"version": RESULT_VERSION, **items}
 
 
@@ -97,14 +96,7 @@ def _soundings(cloud: Cloud, name: str) -> tuple[np.ndarray, int]:
     """The usable soundings, and how many rows were not."""
     rows = as_points(cloud, name)
     points = drop_strays(rows)
-    centre, spans = bulk(points)
-    width = spans[:2].max()
-    could_be_degrees = width < _MAX_DEGREES and np.abs(centre[:2]).max() <= 360
-    if 0 < _MAX_STEEPNESS * width < max(spans[2], could_be_degrees * abs(centre[2])):
-        raise InputError(
-            f"the {name} is far deeper than wide; if x and y are longitude and latitude in degrees, "
-            "project them to metres"
-        )
+    check_projected(points, f"the {name}")
     return points, len(rows) - len(points)
 
 
@@ -144,9 +136,10 @@ def _solve(
         verdict = search(model, view.clouds, _window(view, middle, reach, turn), dof)
         if isinstance(verdict, Candidate):
             return _answer(verdict, view, middle, len(clouds[0]) / len(source), dof)
-        if verdict is AMBIGUOUS:  # Another view might only overlook the rival.
-            return _refusal(verdict, view)
-        refusals.append(_refusal(verdict, view))
+        rejected = tuple(view.in_world(motion) for motion in verdict.rejected)
+        refusals.append(replace(_refusal(verdict, view), rejected=rejected))
+        if verdict.reason == AMBIGUOUS.reason:  # Another view might only overlook the rival.
+            return refusals[-1]
     return (
         refusals[0]
         if refusals
@@ -185,9 +178,7 @@ def _answer(
         np.linalg.norm((move(inliers.source, pose.target_from_source) - inliers.target)[:, :2], axis=1)
         < 2 * CELL
     )
-    motion = pose.target_from_source.copy()
-    motion[:3, 3] *= view.unit
-    transform = view.world_from_target @ motion @ np.linalg.inv(view.world_from_source)
+    transform = view.in_world(pose.target_from_source)
     to_world = np.kron(np.diag([view.unit, 1.0]), view.world_from_target[:3, :3])
     axes = to_world[FREE_AXES[dof]] @ pose.axes
     return Registration(

@@ -8,7 +8,13 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("layer", "right on 100%"), ("register", "overlap 19%"), ("tp3d", "registered: True")]
+    ("name", "words"),
+    [
+        ("adjust", "lines with no tie: []"),
+        ("layer", "right on 100%"),
+        ("register", "overlap 19%"),
+        ("tp3d", "registered: True"),
+    ],
 )
 def test_example(name, words, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

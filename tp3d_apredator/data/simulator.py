@@ -41,11 +41,17 @@ class Sonar:
 
 
 def fly(
-    terrain: Terrain, sonar: Sonar, middle: np.ndarray, heading: float, pings: int, rng: np.random.Generator
+    terrain: Terrain,
+    sonar: Sonar,
+    middle: np.ndarray,
+    heading: float,
+    pings: int,
+    rng: np.random.Generator,
+    climbs: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """(pings, beams, 3) soundings of a line through ``middle`` (x, y, seabed z); lost ones are NaN.
 
-    ``heading`` is in radians, anticlockwise from the x axis.
+    ``heading`` is in radians, anticlockwise from the x axis. ``climbs`` raises the sonar at each ping.
     """
     course = heading + np.radians(sonar.turn) * (np.arange(pings) - pings / 2) / 100
     track = np.cumsum(sonar.ping_spacing * np.column_stack([np.cos(course), np.sin(course)]), axis=0)
@@ -58,7 +64,7 @@ def fly(
     fan = np.linspace(-1, 1, sonar.beams)
     angles = fan * np.radians(sonar.half_angle) if sonar.equal_angle else np.arctan(fan * reach)
     tangents = np.tan(angles + roll[:, None])
-    sonar_z = middle[2] + altitude
+    sonar_z = np.full(pings, middle[2] + altitude) + climbs
     drops = _cast(
         terrain.heights, terrain.cell, terrain.exaggeration, track, sonar_z, port, tangents, altitude
     )
@@ -69,9 +75,8 @@ def fly(
     luck = rng.random(drops.shape, np.float32)
     spikes = luck > 1 - sonar.outliers
     drops[spikes] += rng.normal(0, 0.05 * altitude, spikes.sum())
-    soundings = np.stack(
-        [track[:, :1] + across * port[:, :1], track[:, 1:] + across * port[:, 1:], sonar_z - drops], 2
-    )
+    east, north = track[:, :1] + across * port[:, :1], track[:, 1:] + across * port[:, 1:]
+    soundings = np.stack([east, north, sonar_z[:, None] - drops], 2)
     soundings[luck < sonar.dropouts * 3 * fan**2] = np.nan
     soundings[rng.random(pings) < sonar.dropouts / 4] = np.nan
     return soundings
@@ -99,7 +104,7 @@ def _cast(
     cell: float,
     exaggeration: float,
     track: np.ndarray,
-    sonar_z: float,
+    sonar_z: np.ndarray,
     port: np.ndarray,
     tangents: np.ndarray,
     altitude: float,
@@ -118,7 +123,7 @@ def _cast(
             for step in range(400):
                 across = side * step * stride
                 x, y = track[ping, 0] + across * port[ping, 0], track[ping, 1] + across * port[ping, 1]
-                drop = sonar_z - exaggeration * _height(heights, x / cell, y / cell)
+                drop = sonar_z[ping] - exaggeration * _height(heights, x / cell, y / cell)
                 while 0 <= beam < tangents.shape[1] and side * (across - drop * tangents[ping, beam]) > 0:
                     past = across - drop * tangents[ping, beam]
                     before = across - side * stride - last_drop * tangents[ping, beam]

@@ -3,29 +3,48 @@
 import numpy as np
 from numba import njit
 
+from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.scale import sample_rows
 from tp3d_apredator.geometry.surface import HEIGHT, MAX_OFFSET, fit_surface, planes_at
 from tp3d_apredator.geometry.voxels import voxel_means
 
 MAD_TO_SIGMA = 1.4826
 _CLEAN_SHARE = 0.99
+_BULK_SAMPLE = 2048
+_MAX_STEEPNESS = 5.0  # No survey is this many times as deep as it is wide.
+_MAX_DEGREES = 2.0  # A narrower cloud near the origin may be in longitude and latitude.
 
 
 def bulk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The centre and the spans of the middle 80 % of the soundings."""
-    ordered = np.sort(sample_rows(points, 2048), axis=0)
+    ordered = np.sort(sample_rows(points, _BULK_SAMPLE), axis=0)
     low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
     return (low + high) / 2, high - low
 
 
 def drop_strays(points: np.ndarray) -> np.ndarray:
-    """Drop rows with NaN, and those far from all the rest, such as the zeros and 9999s that mean no data."""
-    if np.isnan(points).any():
-        points = points[~np.isnan(points).any(axis=1)]
-    centre, spans = bulk(points)
+    placed = are_placed(points)
+    return points if placed.all() else points[placed]
+
+
+def are_placed(points: np.ndarray) -> np.ndarray:
+    """False for rows with NaN, and for those far from the rest, such as zeros and 9999s that mean no data."""
+    lost = np.isnan(points[:, 0]) | np.isnan(points[:, 1]) | np.isnan(points[:, 2])
+    centre, spans = bulk(points[sample_rows(np.flatnonzero(~lost), _BULK_SAMPLE)] if lost.any() else points)
     reach = 4 * spans.max()
     near = (points >= centre - reach) & (points <= centre + reach)
-    return points if near.all() else points[near.all(axis=1)]
+    return near[:, 0] & near[:, 1] & near[:, 2]
+
+
+def check_projected(points: np.ndarray, name: str) -> None:
+    centre, spans = bulk(points)
+    width = spans[:2].max()
+    could_be_degrees = width < _MAX_DEGREES and np.abs(centre[:2]).max() <= 360
+    if 0 < _MAX_STEEPNESS * width < max(spans[2], could_be_degrees * abs(centre[2])):
+        raise InputError(
+            f"{name} is far deeper than wide; if x and y are longitude and latitude in degrees, "
+            "project them to metres"
+        )
 
 
 def drop_spikes(points: np.ndarray, cell: float, max_offset: float = MAX_OFFSET) -> np.ndarray:

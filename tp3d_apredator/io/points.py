@@ -1,21 +1,33 @@
 """Soundings from arrays and from point files, as (N, 3) float64."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tp3d_apredator.errors import InputError, import_extra
+from tp3d_apredator.errors import InputError
+from tp3d_apredator.io.arrays import read_npy, read_npz, read_ply
+from tp3d_apredator.io.las import read_las
 from tp3d_apredator.io.pcd import read_pcd
+from tp3d_apredator.io.soundings import Soundings, check_count
 from tp3d_apredator.io.text import read_text
 
 Cloud: TypeAlias = str | os.PathLike[str] | ArrayLike
-MAX_SOUNDINGS = 100_000_000
 MAX_FILE_BYTES = 4 * 2**30
 _MAX_COORDINATE = 1e12  # Larger values are no-data markers, such as 3.4e38.
-_NPZ_KEYS = ("submap", "xyz", "points", "pos")  # The first is Dotson-east's.
+TEXT_SUFFIXES = (".xyz", ".csv", ".tsv", ".txt", ".asc", ".dat", ".pts")
+READERS: dict[str, Callable[[Path], Soundings]] = {
+    **dict.fromkeys(TEXT_SUFFIXES, read_text),
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".ply": read_ply,
+    ".las": read_las,
+    ".laz": read_las,
+    ".pcd": read_pcd,
+}
 
 
 def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
@@ -30,7 +42,7 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
     if points.ndim not in (2, 3) or not 3 <= points.shape[-1] <= 32:
         raise InputError(f"{name} must be (N, 3) or (pings, beams, 3), not {points.shape}")
     points = np.ascontiguousarray(points.reshape(-1, points.shape[-1])[:, :3])
-    _check_count(len(points), name)
+    check_count(len(points), name)
     usable = (points > -_MAX_COORDINATE) & (points < _MAX_COORDINATE)
     if len(points) and usable.all():
         return points
@@ -40,66 +52,26 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
 
 
 def read_points(path: Path) -> np.ndarray:
-    """Read a point file by its suffix."""
-    reader = READERS.get(path.suffix.lower())
+    """Read a point file by its suffix, without the soundings that it marks as rejected."""
+    soundings = read_soundings(path)
+    return soundings.xyz if soundings.rejected is None else soundings.xyz[~soundings.rejected]
+
+
+def read_soundings(path: Path, readers: Mapping[str, Callable[[Path], Soundings]] = READERS) -> Soundings:
+    """Every row of a point file, as (N, 3)."""
+    reader = readers.get(path.suffix.lower())
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     if reader is None:
-        raise InputError(f"{path} is not a known kind of point file: {' '.join(READERS)}")
+        raise InputError(f"{path} is not a known kind of point file: {' '.join(readers)}")
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB; split it into submaps")
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB; split it")
     try:
-        points = reader(path)
+        soundings = reader(path)
     except InputError:
         raise
     except Exception as error:  # Each format's library has its own errors for a damaged file.
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())[:200]}") from error
-    return as_points(points, str(path))
-
-
-def _check_count(count: int, name: object) -> None:
-    if count > MAX_SOUNDINGS:
-        raise InputError(f"{name} has over {MAX_SOUNDINGS:,} soundings; split it into submaps")
-
-
-def _read_npy(path: Path) -> np.ndarray:
-    array = np.load(path)
-    return _stack_xyz(array) if array.dtype.names else array
-
-
-def _read_npz(path: Path) -> np.ndarray:
-    with np.load(path) as stored:
-        if {"x", "y", "z"} <= set(stored):
-            return _stack_xyz(stored)
-        keys = [key for key in _NPZ_KEYS if key in stored][:1] or list(stored)
-        if len(keys) != 1:
-            raise InputError(f"{path} must hold one array, x, y and z, or one of: {', '.join(_NPZ_KEYS)}")
-        return stored[keys[0]]
-
-
-def _read_las(path: Path) -> np.ndarray:
-    with import_extra("laspy", "points").open(path) as reader:
-        _check_count(reader.header.point_count, path)
-        records = reader.read()
-    # Rejected soundings are delivered as withheld, or in the noise classes 7 and 18.
-    rejected = np.asarray(records.withheld, bool) | np.isin(records.classification, (7, 18))
-    return records.xyz[~rejected]
-
-
-def _read_ply(path: Path) -> np.ndarray:
-    return _stack_xyz(import_extra("plyfile", "points").PlyData.read(path)["vertex"])
-
-
-def _stack_xyz(table: Any) -> np.ndarray:
-    return np.stack([table[axis] for axis in "xyz"], axis=-1)
-
-
-READERS = {
-    **dict.fromkeys((".xyz", ".csv", ".tsv", ".txt", ".asc", ".dat", ".pts"), read_text),
-    ".npy": _read_npy,
-    ".npz": _read_npz,
-    ".ply": _read_ply,
-    ".las": _read_las,
-    ".laz": _read_las,
-    ".pcd": read_pcd,
-}
+    if soundings.rejected is not None and soundings.rejected.all():
+        raise InputError(f"{path} holds no soundings that are not rejected")
+    return soundings._replace(xyz=as_points(soundings.xyz, str(path)))

@@ -55,7 +55,7 @@ def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: 
         )  # An earlier pair's answer must not pass for this one's.
     else:
         decimals = max(3, int(np.ceil(3 - np.log10(result.cell))))
-        _write_xyz(
+        write_xyz(
             folder / MOVED_FILE, move(source[~np.isnan(source).any(axis=1)], result.transform), decimals
         )
     draw_registration(source, target, result, folder / PICTURE_FILE)
@@ -63,7 +63,7 @@ def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: 
         path.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
 
 
-def _write_xyz(path: Path, points: np.ndarray, decimals: int) -> None:
+def write_xyz(path: Path, points: np.ndarray, decimals: int) -> None:
     line = " ".join([f"%.{decimals}f"] * 3) + "\n"
     with whole_file(path) as partial, partial.open("w") as file:
         for rows in np.array_split(points, len(points) // _ROWS_AT_ONCE + 1):

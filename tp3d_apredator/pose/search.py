@@ -15,6 +15,7 @@ from tp3d_apredator.pose.seabed import Overlay
 from tp3d_apredator.pose.verify import AMPLE_EVIDENCE, MIN_EVIDENCE, Candidate, Refusal, is_elsewhere, judge
 
 _RIVAL_SUPPORT = 0.15
+_REJECTED = 4  # Motions that a refusal passes on.
 
 
 def search(model: APredator, clouds: list[np.ndarray], window: Window, dof: int) -> Candidate | Refusal:
@@ -39,7 +40,22 @@ def decide(
         shifts = overlay.repeats.shifts[: 2 if best.is_firm and best.evidence > 2 * AMPLE_EVIDENCE else None]
         motions = [best.pose.target_from_source @ rigid(shift=(x, y, 0)) for x, y in shifts]
         candidates = examine([Consensus(m, best.inliers) for m in motions], candidates, overlay, window, dof)
-    return judge(candidates, overlay)
+    verdict = judge(candidates, overlay)
+    return (
+        verdict._replace(rejected=_likeliest(candidates, overlay))
+        if isinstance(verdict, Refusal)
+        else verdict
+    )
+
+
+def _likeliest(candidates: list[Candidate], overlay: Overlay) -> tuple[np.ndarray, ...]:
+    """The few best motions that differ, and that have some evidence."""
+    chosen: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.evidence):
+        is_new = (is_elsewhere(candidate.pose.target_from_source, other, overlay) for other in chosen)
+        if len(chosen) < _REJECTED and candidate.evidence > 0 and all(is_new):
+            chosen.append(candidate)
+    return tuple(candidate.pose.target_from_source for candidate in chosen)
 
 
 def examine(

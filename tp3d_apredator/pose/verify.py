@@ -61,6 +61,7 @@ class Candidate(NamedTuple):
 class Refusal(NamedTuple):
     reason: str
     free_direction: np.ndarray | None = None  # An (x, y) along which the source can slide on the target.
+    rejected: tuple[np.ndarray, ...] = ()  # The likeliest motions, best first.
 
 
 LOOSE = Refusal("the shared relief does not fix the position in every direction")

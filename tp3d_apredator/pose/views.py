@@ -24,6 +24,12 @@ class View:
     world_from_target: np.ndarray
     unit: float  # The caller's length of one unit here.
 
+    def in_world(self, target_from_source: np.ndarray) -> np.ndarray:
+        """A motion found here, in the caller's coordinates."""
+        motion = target_from_source.copy()
+        motion[:3, 3] *= self.unit
+        return self.world_from_target @ motion @ np.linalg.inv(self.world_from_source)
+
 
 def views(clouds: list[np.ndarray], middle: np.ndarray, dof: int) -> Iterator[View]:
     """The pair as given, then finer; with six degrees of freedom, then again with each cloud levelled."""

@@ -1,0 +1,184 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import laspy
+import numpy as np
+import pandas as pd
+import pyproj
+import pytest
+import tifffile
+
+from tests.apredator.raw_files import RAW_WRITERS, START
+from tests.apredator.seabeds import hills
+from tests.apredator.survey.surveys import PLAN, error, save, simulated
+from tp3d_apredator import InputError, adjust
+from tp3d_apredator.io.points import read_points
+from tp3d_apredator.survey import tying
+from tp3d_apredator.survey.track import correct
+
+RECORDED, TRUTHS = simulated()
+NAMES = ("a.csv", "b.xyz", "c.npz", "d.npy", "=<b>far$.npy")
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    """A run that was stopped among its first ties, and then resumed."""
+    folder = tmp_path_factory.mktemp("survey")
+    paths = [folder / name for name in NAMES]
+    table = pd.DataFrame(RECORDED[0].reshape(-1, 3), columns=["Easting", "Northing", "Depth"])
+    table.insert(0, "ping", 1000 + np.arange(len(table)) // 96)
+    table.assign(label="007").to_csv(paths[0], index=False, na_rep="NaN")
+    np.savetxt(paths[1], RECORDED[1].reshape(-1, 3), "%.3f")
+    np.savez(paths[2], xyz=RECORDED[2])
+    np.save(paths[3], RECORDED[3])
+    np.save(paths[4], RECORDED[0] + (2000, 0, 0))
+    calls, register_pair = [], tying.register_pair
+
+    def stop(stage, count, total):
+        if (stage, count) == ("registering", 5):
+            raise KeyboardInterrupt
+
+    def counted(source, targets, reach, weights):
+        calls.append((source.first_ping, targets[0].first_ping, reach))
+        return register_pair(source, targets, reach, weights)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tying, "register_pair", counted)
+        with pytest.raises(KeyboardInterrupt):
+            adjust(paths, folder / "out", workers=1, progress=stop)
+        assert not list((folder / "out").glob("[!.]*"))
+        result = adjust(paths, folder / "out", workers=1, crs="EPSG:32633")
+    return paths, folder / "out", result, calls
+
+
+@pytest.fixture
+def again(done, tmp_path, monkeypatch):
+    """A copy of the finished folder, in which no tie may be measured anew."""
+    monkeypatch.setattr(tying, "register_pair", None)
+    return done[0], shutil.copytree(done[1], tmp_path / "out")
+
+
+def written(out):
+    return [read_points(out / name).reshape(line.shape) for name, line in zip(NAMES, RECORDED, strict=False)]
+
+
+def test_the_drift_falls_to_a_tenth(done):
+    _, out, result, _ = done
+    assert result.success and error(written(out), TRUTHS) < error(RECORDED, TRUTHS) / 10
+    assert result.crossover.horizontal_after < 1 and result.crossover.horizontal_before > 10
+    assert result.crossover.vertical_after < result.crossover.vertical_before / 4
+    assert json.loads((out / "summary.json").read_text()) == result.to_dict()
+
+
+def test_a_resumed_run_repeats_no_tie(done):
+    assert len(done[3]) == len(set(done[3])) > 10
+    assert [path.name for path in done[1].glob(".*")] == [".ties.json"]
+
+
+def test_the_table_of_corrections_is_what_was_applied(done):
+    paths, out, *_ = done
+    before, after = (pd.read_csv(path, dtype={"label": str}) for path in (paths[0], out / NAMES[0]))
+    pd.testing.assert_frame_equal(before[["ping", "label"]], after[["ping", "label"]])
+    table = pd.read_csv(out / "corrections.csv").query("line == 'a.csv'").set_index("ping")
+    assert table[["dx", "dy"]].diff().diff().abs().max().max() < 0.02
+    table = table.assign(yaw=np.radians(table.yaw)).reindex(before.ping)
+    moved = correct(RECORDED[0].reshape(-1, 3), table[["x", "y"]].values, table.loc[:, "dx":].values)
+    np.testing.assert_allclose(after.iloc[:, 1:4], moved, 0, 2e-3)
+
+
+def test_an_untied_line_is_named_as_text_and_left_alone(done):
+    paths, out, result, _ = done
+    assert result.untied == [NAMES[4]] and (out / NAMES[4]).read_bytes() == paths[4].read_bytes()
+    page = (out / "report.html").read_text()
+    assert "=&lt;b&gt;far$.npy has no trustworthy tie" in page and "<b>" not in page
+    assert re.findall(r'(?:src|href)="([^:]*)', page) == ["data"] * 4
+    assert "\n'=<b>far$.npy," in (out / "corrections.csv").read_text()
+
+
+def test_the_geotiff_lies_under_the_corrected_soundings(done):
+    with tifffile.TiffFile(done[1] / "bathymetry.tif") as file:
+        image, keys = file.asarray(), file.geotiff_metadata
+    x, y, z = written(done[1])[1].reshape(-1, 3).T
+    (west, north), cell = keys["ModelTiepoint"][3:5], keys["ModelPixelScale"][0]
+    rows, columns = (np.nan_to_num([north - y, x - west]) // cell).astype(int)
+    misfits = [np.nanmedian(abs(image[rows + i, columns + j] - z)) for i in (-1, 0, 1) for j in (-1, 0, 1)]
+    assert keys["ProjectedCSTypeGeoKey"] == 32633 and np.argmin(misfits) == 4 and misfits[4] < 0.3
+
+
+def test_edited_ties_are_obeyed_and_kept(again):
+    paths, out = again
+    ties = pd.read_csv(out / "ties.csv")
+    ties.loc[(ties.source == "c.npz") | (ties.target == "c.npz"), "use"] = "No"
+    ties.to_csv(out / "ties.csv", sep=";", decimal=",", index=False)
+    edited = (out / "ties.csv").read_bytes()
+    result = adjust(paths, out, fixed=["b.xyz"], crs=32633)
+    assert result.untied == ["c.npz", NAMES[4]] and result.lines[0].shift > 1
+    assert all((out / path.name).read_bytes() == path.read_bytes() for path in paths[1:3])
+    with pytest.raises(InputError, match="has edits"):
+        adjust(paths[:3], out)
+    assert (out / "ties.csv").read_bytes() == edited
+
+
+def test_a_survey_without_drift_is_unchanged(tmp_path):
+    paths = save(tmp_path, TRUTHS[:2])
+    result = adjust(paths, tmp_path / "out", workers=1)
+    assert result.success and "already agree" in result.reason
+    assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
+
+
+def test_the_command_refuses_a_flat_survey_on_two_workers(tmp_path):
+    paths = save(tmp_path, simulated(replace(PLAN, lines=2, cross_lines=0, length=480), relief=0)[0])
+    script = "from tp3d_apredator.survey import workers as w; w._JOBS_A_PROCESS = 1\n"
+    script += "from tp3d_apredator.cli import main; main()"
+    command = [sys.executable, "-c", script, "adjust", *paths, "--out", tmp_path / "out", "--workers", "2"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 1 and "flat" in run.stdout and "registering: 3 of 3" in run.stderr
+    assert "flat" in (tmp_path / "out/report.html").read_text()
+    assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
+
+
+def test_raw_files_are_tied_and_come_out_as_laz(tmp_path):
+    paths = [tmp_path / f"line{index}{suffix}" for index, suffix in enumerate(RAW_WRITERS)]
+    along, starboard = np.meshgrid(np.arange(120) * 2.5, np.linspace(-100, 100, 80), indexing="ij")
+    for index, path in enumerate(paths):
+        fans = np.dstack([0 * along, starboard, 60 - hills(130 * index + starboard, along)])
+        fans[:, 5] = np.nan
+        # Northward on the zone's meridian, each line 8 m further astray.
+        positions = pyproj.Proj(32633)(
+            np.full(120, 500_000 + 130 * index), 6e6 + along[:, 0] + 8 * index, True
+        )
+        RAW_WRITERS[path.suffix](path, np.transpose(positions), 0, fans, START - 500 * index)
+    result = adjust(paths, tmp_path / "out", fixed=paths[0], workers=1)
+    assert [line.name for line in result.lines] == [path.name for path in paths[::-1]]
+    las = laspy.read(tmp_path / "out/line2.laz")
+    assert las.header.parse_crs().to_epsg() == 32633 and np.array_equal(las.withheld, las.beam == 5)
+    np.testing.assert_allclose((las.y - 6e6 - along.ravel())[las.beam != 5], 0, atol=0.5)
+
+    adjust(paths, tmp_path / "text", fixed=paths[0], ties=tmp_path / "out/ties.csv", raw_as="csv")
+    np.testing.assert_allclose(read_points(tmp_path / "text/line2.csv"), las.xyz[las.beam != 5], 0, 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "message"),
+    [
+        ("cut.laz", {}, "cut.laz cannot be read"),
+        ("degrees.xyz", {}, "degrees.xyz .* longitude"),
+        ("Ties.csv", {}, "would both be written"),
+        ("other/a.csv", {}, "would both be written"),
+        ("out/e.xyz", {}, "would be overwritten"),
+        ("e.xyz", {"fixed": ["z.xyz"]}, "not among"),
+        ("e.xyz", {"crs": 4326}, "projected"),
+        ("e.xyz", {"max_shift": -1}, "above zero"),
+    ],
+)
+def test_bad_input_is_named_before_the_work(done, tmp_path, monkeypatch, extra, options, message):
+    monkeypatch.setattr(tying, "register_pair", None)
+    (path := tmp_path / extra).parent.mkdir(exist_ok=True)
+    path.write_text("4.1 52.3 -10\n4.101 52.301 -11\n")
+    with pytest.raises(InputError, match=message):
+        adjust([*done[0][:2], path], tmp_path / "out", **options)
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]

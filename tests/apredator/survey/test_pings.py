@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from tests.apredator.survey.surveys import SONAR, save, simulated, track_of
+from tp3d_apredator.io.soundings import Soundings
+from tp3d_apredator.survey.pings import find_pings
+
+SWATH = simulated()[1][0]
+PING, BEAM = np.nonzero(~np.isnan(SWATH[..., 0]))
+XYZ, SHUFFLED = SWATH[PING, BEAM], np.random.default_rng(0).permutation(len(PING))
+IN_ORDER = np.arange(len(PING))
+
+
+def pings_of(rows, **clocks):
+    soundings = Soundings(XYZ[rows], **{role: 1.0 * ticks[rows] for role, ticks in clocks.items()})
+    return find_pings(soundings, *np.ones((2, len(rows)), bool))
+
+
+@pytest.mark.parametrize(
+    ("rows", "clocks", "found_by"),
+    [
+        (IN_ORDER, {}, "row order"),
+        (IN_ORDER, {"time": 0 * PING, "ping": np.nan * PING}, "row order"),
+        (SHUFFLED, {"ping": PING + 900}, "ping column"),
+        (IN_ORDER, {"ping": (PING + 65_500) % 65_536}, "ping column"),
+        (SHUFFLED, {"time": PING / 3}, "time column"),
+        (SHUFFLED, {"time": PING + BEAM / 1000}, "time column"),
+        (IN_ORDER, {"time": PING // 4}, "time column"),
+        (IN_ORDER, {"time": (PING + 86_300) % 86_400}, "time column"),
+    ],
+)
+def test_every_row_gets_its_own_ping(rows, clocks, found_by):
+    pings = pings_of(rows, **clocks)
+    assert pings.found_by == found_by and pings.width == pytest.approx(SONAR.swath_width, rel=0.1)
+    np.testing.assert_array_equal(pings.of_row, np.unique(PING, return_inverse=True)[1][rows])
+
+
+@pytest.mark.parametrize(
+    ("rows", "found_by"),
+    [(SHUFFLED, "position along the line"), (np.lexsort([BEAM * (-1) ** PING, PING]), "row order")],
+)
+def test_rows_without_a_sweep_are_still_put_in_order(rows, found_by):
+    pings = pings_of(rows)
+    assert pings.found_by == found_by and abs(np.corrcoef(pings.of_row, PING[rows])[0, 1]) > 0.99
+
+
+def test_legs_follow_the_track_and_not_the_files(tmp_path):
+    first, second, third, _ = simulated()[1]
+    track = track_of(save(tmp_path, [first[:100], first[100:], np.vstack([second, third])]))
+    assert [track.line[leg][[0, -1]].tolist() for leg in track.legs] == [[0, 1], [2, 2], [2, 2]]
+    np.testing.assert_allclose([track.along[leg][-1] for leg in track.legs], 640, rtol=0.03)
+
+
+@pytest.mark.parametrize(("starts", "order"), [((900, 0, 300), [1, 2, 0]), ((2, 0, 1), [0, 1, 2])])
+def test_files_go_by_time_if_they_share_a_clock(tmp_path, starts, order):
+    paths = [tmp_path / f"{index}.npz" for index in range(3)]
+    for path, start, line in zip(paths, starts, simulated()[1], strict=False):
+        np.savez(path, xyz=line, time=start + np.arange(len(line)))
+    assert [line.path for line in track_of(paths).lines] == [paths[index] for index in order]

@@ -1,0 +1,71 @@
+import re
+
+import numpy as np
+import pytest
+
+from tests.apredator.survey.surveys import simulated, track_of
+from tp3d_apredator import InputError
+from tp3d_apredator.survey.tiefile import read_ties, tie_table
+
+VERSION_1 = """\
+use,pair,source,source_ping,target,target_ping,x,y,dx,dy,dz,sigma_x,sigma_y,sigma_z,correlation,note,version
+yes,1,'=a.npy,100,b.npy,110,500500.25,6500350.5,-20.5,4.25,0.5,0.1,0.2,0.01,-0.5,,1
+no,2,'=a.npy,150,b.npy,60,500650.0,6500400.0,,,,,,,,flat,1
+"""
+SAVED = {
+    "as written": VERSION_1,
+    "semicolons and commas": re.sub(r"(\d)\.(\d)", r"\1,\2", VERSION_1.replace(",", ";")),
+    "a mark, tabs and CRLF": "\ufeff" + VERSION_1.replace(",", "\t").replace("\n", "\r\n"),
+    "capitals": VERSION_1.upper().replace("FLAT", "flat").replace("YES", "TRUE").replace("NO,", "FALSE,"),
+    "a title and empty rows": "Ties of dive 4,,\n\n" + VERSION_1.replace("\n", "\n,,,,\n\n"),
+    "quoted, without the apostrophe": re.sub(r"[^,\n]+", r'"\g<0>"', VERSION_1.replace("'", "")),
+}
+
+
+@pytest.fixture(scope="module")
+def track(tmp_path_factory):
+    paths = [tmp_path_factory.mktemp("lines") / name for name in ("=a.npy", "b.npy")]
+    for path, line in zip(paths, simulated()[1], strict=False):
+        np.save(path, line)
+    return track_of(paths)
+
+
+def read(text, track, tmp_path):
+    (tmp_path / "ties.csv").write_bytes(text.encode())
+    return read_ties(tmp_path / "ties.csv", track)
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_the_first_version_opens_however_it_was_saved(track, tmp_path, name):
+    ties = read(SAVED[name], track, tmp_path)
+    assert ties.use.tolist() == [True, False] and track.line[[ties.source, ties.target]].tolist() == [
+        [0, 0],
+        [1, 1],
+    ]
+    np.testing.assert_allclose(ties.covariance[0], [[0.01, -0.01], [-0.01, 0.04]])
+    assert tie_table(track, ties).to_csv(index=False).split()[:2] == VERSION_1.split()[:2]
+
+
+def test_a_tie_by_hand_needs_only_lines_place_and_offset(track, tmp_path):
+    x, y = track.centres[70]
+    ties = read(f"x,y,dx,dy,source,target\n{x},{y},3,4,=a.npy,b.npy\n", track, tmp_path)
+    assert ties.source == 70 and ties.use and np.isnan(ties.offset[0, 2])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("yes", "maybe", "line 2: use must be"),
+        ("-20.5", "20 m", "line 2: dx must be a plain number"),
+        ("-20.5", "-20,5", "line 2: there are more cells"),
+        ("500500.25", "500.5", "lies far from"),
+        ("b.npy,110", "c.npy,110", "'c.npy' is not among"),
+        (",110,", ",9000,", "no ping 9000"),
+        (",0.1,", ",0,", "above 0"),
+        (",,1\n", ",,2\n", "later release"),
+        (",dx,", ",shift,", "header"),
+    ],
+)
+def test_a_mistake_is_named(track, tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(VERSION_1.replace(old, new), track, tmp_path)

@@ -1,0 +1,179 @@
+"""Raw sonar files: GSF, and Kongsberg's .kmall and .all. Their soundings come projected, with z up."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tp3d_apredator.errors import InputError, import_extra
+from tp3d_apredator.io.soundings import Soundings, check_count
+
+_GSF_IGNORE = 1  # The lowest bit of a ping's flags, and of a beam's.
+_KMALL_NORMAL = 0  # The other types of detection are extra ones, in the water column, and rejected ones.
+_ALL_ACTIVE = 0x80  # Marks the positioning system in use.
+_ALL_START = b"\x02"  # Follows each datagram's length.
+_MAX_FIX_AGE = 10.0  # Seconds. A ping further than this from any position is not placed.
+
+
+class _Ping(NamedTuple):
+    time: float  # Seconds since 1970.
+    longitude: float
+    latitude: float
+    heading: float  # Degrees, clockwise from true north.
+    forward: np.ndarray
+    starboard: np.ndarray
+    depth: np.ndarray  # Below the waterline.
+    rejected: np.ndarray
+
+
+def raw_readers(epsg: int | None) -> dict[str, Callable[[Path], Soundings]]:
+    """Readers by suffix. They project to ``epsg``, or else to the UTM zone in which the file starts."""
+    return {suffix: partial(_read, pings=pings, epsg=epsg) for suffix, pings in _PINGS.items()}
+
+
+def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], epsg: int | None) -> Soundings:
+    pyproj = import_extra("pyproj", "raw")
+    placed = [
+        (number, ping)
+        for number, ping in enumerate(pings(path))
+        if abs(ping.latitude) <= 90 and abs(ping.longitude) <= 180 and len(ping.depth)
+    ]
+    if not placed:
+        raise InputError(f"{path} holds no pings with depths and a position")
+    counts = [len(ping.depth) for _, ping in placed]
+    check_count(sum(counts), path)
+    times, longitudes, latitudes, headings = np.array([ping[:4] for _, ping in placed]).T
+    if epsg is None:
+        start = np.argsort(longitudes[:9])[min(len(placed), 9) // 2]  # The very first fix may be a null one.
+        epsg = (32601 if latitudes[start] >= 0 else 32701) + int((longitudes[start] + 180) // 6) % 60
+    project = pyproj.Transformer.from_crs(4326, epsg, always_xy=True).transform
+    origins = np.column_stack(project(longitudes, latitudes))
+    # A metre forward and a metre to starboard on the map, which turns and scales the ellipsoid's.
+    step = partial(pyproj.Geod(ellps="WGS84").fwd, longitudes, latitudes, dist=np.full(len(placed), 100.0))
+    ahead, abeam = (
+        (np.column_stack(project(*step(headings + turn)[:2])) - origins) / 100 for turn in (0, 90)
+    )
+    xyz = np.empty((sum(counts), 3))
+    for i, ((_, ping), rows) in enumerate(zip(placed, np.split(xyz, np.cumsum(counts)[:-1]), strict=True)):
+        rows[:, :2] = origins[i] + np.outer(ping.forward, ahead[i]) + np.outer(ping.starboard, abeam[i])
+        rows[:, 2] = -ping.depth
+    return Soundings(
+        xyz,
+        ping=np.repeat([float(number) for number, _ in placed], counts),
+        time=np.repeat(times, counts),
+        rejected=np.concatenate([ping.rejected for _, ping in placed]),
+        epsg=epsg,
+        beam=np.concatenate([np.arange(count, dtype=np.uint16) for count in counts]),
+    )
+
+
+def _gsf_pings(path: Path) -> Iterator[_Ping]:
+    file = import_extra("GSFU", "raw").gsf(str(path))
+    try:
+        for _, _, record in file.iter_records("SWATH_BATHYMETRY_PING"):
+            beams = record["Beams"]
+            if beams["Depth_m"] is None or beams["AcrossTrack_m"] is None:
+                continue
+            zeros = np.zeros(len(beams["Depth_m"]), np.uint8)
+            flags = zeros if beams["BeamFlags"] is None else beams["BeamFlags"].astype(np.uint8)
+            yield _Ping(
+                datetime.fromisoformat(record["PingTime"]).timestamp(),
+                record["Longitude_deg"],
+                record["Latitude_deg"],
+                record["Heading_deg"],
+                zeros if beams["AlongTrack_m"] is None else beams["AlongTrack_m"],
+                beams["AcrossTrack_m"],
+                beams["Depth_m"],
+                (flags | record["PingFlags"] & _GSF_IGNORE) & _GSF_IGNORE > 0,
+            )
+    finally:
+        file.closeFile()
+
+
+def _kmall_pings(path: Path) -> Iterator[_Ping]:
+    _check_framing(path, b"#", 0)
+    kmall = _kongsberg().kmall
+    file = kmall.KMALLFileHandler(str(path), init=False, show_progress=False)
+    for record in file.datagram_interface.datagrams(kmall.t_KMALLDatagramIdentifier.M_RANGE_AND_DEPTH):
+        vessel, beams = record.ping_info, record.soundings
+        yield _Ping(
+            record.get_timestamp(),
+            vessel.get_longitude_deg(),
+            vessel.get_latitude_deg(),
+            vessel.get_heading_vessel_deg(),
+            beams.get_x_re_ref_point_m_tensor(),
+            beams.get_y_re_ref_point_m_tensor(),
+            beams.get_z_re_ref_point_m_tensor() - vessel.get_z_water_level_re_ref_point_m(),
+            (beams.get_detection_type_tensor() != _KMALL_NORMAL) | (beams.get_detection_method_tensor() == 0),
+        )
+
+
+def _all_pings(path: Path) -> Iterator[_Ping]:
+    _check_framing(path, _ALL_START, 4)
+    module = _kongsberg().kongsbergall
+    file = module.KongsbergAllFileHandler(str(path), init=False, show_progress=False)
+    records, kinds = file.datagram_interface.datagrams, module.t_KongsbergAllDatagramIdentifier
+    fixes = list(records(kinds.PositionDatagram))
+    fixes = [fix for fix in fixes if fix.get_position_system_descriptor() & _ALL_ACTIVE] or fixes
+    position_at = _navigation(
+        [(f.get_timestamp(), f.get_longitude_in_degrees(), f.get_latitude_in_degrees()) for f in fixes], path
+    )
+    for record in records(kinds.XYZDatagram):
+        beams = record.beams
+        yield _Ping(
+            record.get_timestamp(),
+            *position_at(record.get_timestamp()),
+            record.get_heading_in_degrees(),
+            beams.get_alongtrack_distance_tensor(),
+            beams.get_acrosstrack_distance_tensor(),
+            beams.get_depth_tensor() + record.get_transmit_transducer_depth(),
+            (beams.get_detection_is_valid_tensor() == 0)
+            | (beams.get_realtime_cleaning_information_tensor() < 0),
+        )
+
+
+def _navigation(
+    fixes: list[tuple[float, float, float]], path: Path
+) -> Callable[[float], tuple[float, float]]:
+    """Longitude and latitude at any time. A file's first and last pings often lie outside its fixes."""
+    from scipy.interpolate import make_interp_spline
+
+    table = np.array(fixes).reshape(-1, 3)
+    times, firsts = np.unique(table[:, 0], return_index=True)
+    if len(times) < 2:
+        raise InputError(f"{path} holds fewer than two positions")
+    track = make_interp_spline(times, np.unwrap(table[firsts, 1:], period=360, axis=0), k=1)
+
+    def position_at(time: float) -> tuple[float, float]:
+        if not times[0] - _MAX_FIX_AGE < time < times[-1] + _MAX_FIX_AGE:
+            return np.nan, np.nan
+        longitude, latitude = track(time)
+        return (longitude + 180) % 360 - 180, latitude
+
+    return position_at
+
+
+def _kongsberg() -> Any:
+    return import_extra("themachinethatgoesping", "raw").echosounders
+
+
+def _check_framing(path: Path, start: bytes, uncounted: int) -> None:
+    """The reader stops at damage with only a warning, which would lose the rest of the line."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while (at := file.tell()) < size:
+            head = file.read(5)
+            end = at + uncounted + int.from_bytes(head[:4], "little")
+            if head[4:] != start or not at + 16 < end <= size:
+                raise InputError(
+                    f"{path} is damaged or cut short at byte {at:,}" + " or big-endian" * (not at)
+                )
+            file.seek(end, os.SEEK_SET)
+
+
+_PINGS = {".gsf": _gsf_pings, ".kmall": _kmall_pings, ".all": _all_pings}
+RAW_SUFFIXES = tuple(_PINGS)

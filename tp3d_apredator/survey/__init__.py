@@ -1,0 +1,1 @@
+"""Correcting the navigation of a whole survey."""

@@ -1,0 +1,178 @@
+"""``adjust``: a survey's lines in, the same lines with their navigation corrected out."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from tp3d_apredator.errors import InputError, import_extra
+from tp3d_apredator.io.raw import RAW_SUFFIXES
+from tp3d_apredator.survey import folder as names
+from tp3d_apredator.survey.findings import Adjustment, Solved, summarise
+from tp3d_apredator.survey.folder import Folder
+from tp3d_apredator.survey.lines import Line, load_line
+from tp3d_apredator.survey.mosaic import choose_grid, make_mosaic, write_geotiff
+from tp3d_apredator.survey.outputs import write_corrections, write_line, write_residuals
+from tp3d_apredator.survey.report import write_report
+from tp3d_apredator.survey.solve import solve
+from tp3d_apredator.survey.tiefile import read_ties, tie_table
+from tp3d_apredator.survey.track import Track
+from tp3d_apredator.survey.tying import TieFinder
+from tp3d_apredator.survey.workers import Progress, Workers
+
+PathLike: TypeAlias = str | os.PathLike[str]
+MAX_LINES = 5000
+_BYTES_AT_ONCE = 300 * 2**20  # Of the files that are open together, unless one alone is larger.
+_PACKED, _PACKING = (".laz", ".npz", ".gsf"), 6  # These unpack to about this many times their size.
+
+
+def adjust(
+    lines: Iterable[PathLike],
+    out: PathLike,
+    *,
+    fixed: Iterable[PathLike] = (),
+    max_shift: float | None = None,
+    ties: PathLike | None = None,
+    crs: int | str | None = None,
+    raw_as: str = "laz",
+    weights: PathLike | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Adjustment:
+    """Tie the lines where they overlap, solve for the drift, and write them corrected, with a report.
+
+    Args:
+        lines: Point files or raw sonar files, in the order in which they were run unless all have times.
+        out: The folder for the results. A killed run there is resumed, and a ``ties.csv`` there is used.
+        fixed: Lines, by name or path, that must not move.
+        max_shift: How far two passes may be misplaced against each other. None goes by the swath's width.
+        ties: A tie file to solve from, in place of finding ties.
+        crs: The EPSG code of the coordinates. Raw files are projected to it, by default to their UTM zone.
+        raw_as: ``laz`` or ``csv``, the form in which raw files come out.
+        weights: A folder written by ``apredator train``.
+        workers: How many cores to use. None is all.
+        progress: Called with a stage's name, its jobs done and its jobs in all.
+
+    Raises:
+        InputError: If a file or option is unusable. A survey with no answer is not an error.
+    """
+    paths, held = _paths(lines, "lines"), {path.name.lower() for path in _paths(fixed, "fixed")}
+    _check_options(paths, held, max_shift, raw_as, workers)
+    tie_file, model = (None if path is None else Path(path) for path in (ties, weights))
+    epsg, at_once = _epsg(crs), _files_at_once(paths)
+    with Folder(Path(out), paths, raw_as, tie_file) as folder, closing(Workers(workers, progress)) as pool:
+        track = Track(_load(paths, folder, epsg, pool, at_once))
+        tie_file = tie_file or _own_ties(track, folder, pool, max_shift, model)
+        pool.close()
+        pool.progress("solving", 0, 1)
+        # Reading even fresh ties from their file makes a second run give the very same answer.
+        table, still = read_ties(tie_file, track), [track.line_named[name] for name in held]
+        solved = Solved(track, table, solve(track, table, still, validate=True))
+        pool.progress("solving", 1, 1)
+        result = summarise(solved, still)
+        epsg = epsg or next((line.epsg for line in track.lines if line.epsg), None)
+        _write(solved, result, folder, epsg, pool, at_once)
+    return result
+
+
+def _paths(given: Iterable[PathLike], name: str) -> list[Path]:
+    try:
+        return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+    except TypeError as error:
+        raise InputError(f"{name} must be paths of files") from error
+
+
+def _check_options(
+    paths: list[Path], held: set[str], max_shift: float | None, raw_as: str, workers: int | None
+) -> None:
+    if not 0 < len(paths) <= MAX_LINES:
+        raise InputError(f"give from 1 to {MAX_LINES:,} lines, not {len(paths):,}")
+    if missing := next((path for path in paths if not path.is_file()), None):
+        raise InputError(f"{missing} is not a file")
+    if unknown := held - {path.name.lower() for path in paths}:
+        raise InputError(f"{min(unknown)} is to be held fixed, but is not among the lines")
+    if len(held) == len(paths):
+        raise InputError("every line is held fixed, which leaves nothing to adjust")
+    if max_shift is not None and not 0 < max_shift < float("inf"):
+        raise InputError(f"max_shift must be a length above zero, not {max_shift}")
+    if raw_as not in ("laz", "csv"):
+        raise InputError(f"raw_as must be laz or csv, not {raw_as}")
+    if workers is not None and workers < 1:
+        raise InputError(f"workers must be 1 or more, not {workers}")
+    if raw_as == "laz" and any(path.suffix.lower() in RAW_SUFFIXES for path in paths):
+        import_extra("laspy", "raw")
+
+
+def _epsg(crs: int | str | None) -> int | None:
+    if crs is None:
+        return None
+    code = re.fullmatch(r"(?:epsg:)?(\d{4,5})", str(crs).strip().lower())
+    if not code or not 2000 <= int(code[1]) < 32767 or 4000 <= int(code[1]) < 4400:
+        raise InputError(f"crs must be the EPSG code of a projected system, such as EPSG:32633, not {crs}")
+    return int(code[1])
+
+
+def _files_at_once(paths: list[Path]) -> int:
+    largest = max(path.stat().st_size * (_PACKING if path.suffix.lower() in _PACKED else 1) for path in paths)
+    return max(_BYTES_AT_ONCE // max(largest, 1), 1)
+
+
+def _load(paths: list[Path], folder: Folder, epsg: int | None, pool: Workers, at_once: int) -> list[Line]:
+    """Raw files come last, and go to the system of the first line that names one."""
+    lines: dict[Path, Line] = {}
+    raw = [path for path in paths if path.suffix.lower() in RAW_SUFFIXES]
+    stages = {
+        "reading": [path for path in paths if path not in raw],
+        "locating": raw[:1],
+        "converting": raw[1:],
+    }
+    for stage, some in stages.items():
+        jobs = [partial(load_line, path, folder.scratch / str(paths.index(path)), epsg) for path in some]
+        for line in pool.in_threads(stage, jobs, at_once) if jobs else ():
+            lines[line.path], epsg = line, epsg or line.epsg
+            if line.epsg not in (None, epsg):
+                raise InputError(f"{line.path} is in EPSG:{line.epsg}, but the survey is in EPSG:{epsg}")
+    return [lines[path] for path in paths]
+
+
+def _own_ties(
+    track: Track, folder: Folder, pool: Workers, max_shift: float | None, model: Path | None
+) -> Path:
+    """The folder's tie file, made now unless it is already there."""
+    lines = [(line.name, line.digest, line.epsg) for line in track.lines]
+    survey = hashlib.sha256(
+        json.dumps([lines, max_shift and float(max_shift), str(model)]).encode()
+    ).hexdigest()
+    if folder.has_ties_for(survey):
+        pool.progress(f"using {folder.ties}", 1, 1)
+        return folder.ties
+    pool.journal = folder.journal, survey
+    table = tie_table(track, TieFinder(track, pool, model).find(max_shift))
+    table.to_csv(folder.scratch / names.TIES, index=False, errors="replace")
+    folder.keep_ties(folder.scratch / names.TIES, survey)
+    return folder.ties
+
+
+def _write(
+    solved: Solved, result: Adjustment, folder: Folder, epsg: int | None, pool: Workers, at_once: int
+) -> None:
+    track, corrections, into = solved.track, solved.solution.corrections, folder.staging
+    jobs = [
+        partial(write_line, track, corrections, index, into / folder.names[line.path])
+        for index, line in enumerate(track.lines)
+    ]
+    pool.in_threads("writing", jobs, at_once)
+    grid = choose_grid(track, corrections)
+    mosaics = [partial(make_mosaic, track, share * corrections, grid) for share in (0, 1)]
+    before, after = pool.in_threads("gridding", mosaics, 2)
+    write_geotiff(into / names.GEOTIFF, after, epsg)
+    write_report(into / names.REPORT, solved, result, before, after)
+    write_corrections(into / names.CORRECTIONS, track, corrections)
+    write_residuals(into / names.RESIDUALS, solved)
+    (into / names.SUMMARY).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+    folder.publish()

@@ -1,0 +1,79 @@
+"""The survey on one grid, and that grid as a GeoTIFF."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+
+from tp3d_apredator.geometry.surface import HEIGHT, fit_surface
+from tp3d_apredator.survey.track import Track
+
+MAX_CELLS = 16_000_000
+_CELLS_ACROSS = 160  # A swath, at most.
+_ROUND_SIZES = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
+
+
+class Grid(NamedTuple):
+    """Cell (i, j) spans ``cell * (first + (i, j))`` to one cell further east and north."""
+
+    first: np.ndarray
+    shape: tuple[int, int]
+    cell: float
+
+
+class Mosaic(NamedTuple):
+    """NaN where there are no soundings."""
+
+    grid: Grid
+    heights: np.ndarray
+    disagreement: np.ndarray  # The largest difference of a pass from the mean of those before it.
+
+
+def choose_grid(track: Track, corrections: np.ndarray, most: int = MAX_CELLS) -> Grid:
+    """One that holds the survey both before and after, in cells of a round size."""
+    points = np.concatenate([track.centres, *(submap.outline[:, :2] for submap in track.submaps)])
+    margin = np.abs(corrections[:, :2]).max() + track.width / 4
+    low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
+    spacing = np.median([line.spacing for line in track.lines])
+    least = max(track.width / _CELLS_ACROSS, 1.2 * spacing, np.sqrt(np.prod(high - low) / most))
+    least = max(least, max(high - low) / most * 100)
+    power = 10.0 ** np.floor(np.log10(least))
+    cell = float(power * _ROUND_SIZES[np.searchsorted(_ROUND_SIZES[:-1], least / power)])
+    first = np.floor(low / cell).astype(int)
+    columns, rows = np.ceil(high / cell).astype(int) - first
+    return Grid(first, (int(columns), int(rows)), cell)
+
+
+def make_mosaic(track: Track, corrections: np.ndarray, grid: Grid) -> Mosaic:
+    heights, disagreement = np.full((2, *grid.shape), np.nan, np.float32)
+    counts, latest = np.zeros(grid.shape, np.uint16), np.zeros(grid.shape, np.int32)
+    legs = track.leg[track.submap_starts]
+    for index in range(len(track.submaps)):
+        piece = track.piece(index, corrections)
+        surface = fit_surface(piece.moved(piece.submap.load()), grid.cell)
+        cells = np.argwhere(surface.covered) + np.floor(surface.corner / grid.cell).astype(int) - grid.first
+        inside = ((cells >= 0) & (cells < grid.shape)).all(axis=1)
+        at, new = tuple(cells[inside].T), surface.planes[surface.covered, HEIGHT][inside]
+        # The seam with the submap just before is no second pass.
+        is_seam = (latest[at] == index - 1) & (legs[latest[at]] == legs[index])
+        disagreement[at] = np.fmax(disagreement[at], np.where(is_seam, np.nan, np.abs(new - heights[at])))
+        counts[at] += 1
+        latest[at] = index
+        mean = np.nan_to_num(heights[at])
+        heights[at] = mean + (new - mean) / counts[at]
+    return Mosaic(grid, heights, disagreement)
+
+
+def write_geotiff(path: Path, mosaic: Mosaic, epsg: int | None) -> None:
+    (west, south), (_, rows), cell = mosaic.grid
+    # After the directory's own header: the system is projected, cells are areas, and the system's code.
+    directory = np.ravel([(1, 1, 0, 3), (1024, 0, 1, 1), (1025, 0, 1, 1), (3072, 0, 1, epsg or 0)]).tolist()
+    tags = [
+        ("ModelPixelScaleTag", "d", 3, (cell, cell, 0.0), True),
+        ("ModelTiepointTag", "d", 6, (0.0, 0.0, 0.0, west * cell, (south + rows) * cell, 0.0), True),
+        *[("GeoKeyDirectoryTag", "H", len(directory), directory, True)] * bool(epsg),
+        ("GDAL_NODATA", "s", 0, "nan", True),
+    ]
+    image = mosaic.heights.T[::-1]
+    tifffile.imwrite(path, image, compression="zlib", tile=(256, 256), extratags=tags, metadata=None)

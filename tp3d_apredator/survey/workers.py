@@ -1,0 +1,89 @@
+"""Running jobs on all cores, with progress, and with a journal that outlives a kill."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
+
+Progress: TypeAlias = Callable[[str, int, int], None]  # The stage, its jobs done, and its jobs in all.
+Result = TypeVar("Result")
+_JOBS_A_PROCESS = 40  # Fewer are done sooner than a process starts.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Workers:
+    def __init__(self, count: int | None, progress: Progress | None) -> None:
+        self.count = count or cpu_count(only_physical_cores=True)
+        self.progress: Progress = progress or (lambda stage, done, total: None)
+        self.journal: tuple[Path | str, str] = (":memory:", "")  # Its file, and which survey this is.
+        self._pool: Any = None
+
+    def in_threads(self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
+        """For reading and writing, which spend their time outside Python. The first error ends them."""
+        self.progress(stage, 0, len(jobs))
+        pool = ThreadPoolExecutor(min(self.count, most))
+        try:
+            futures = [pool.submit(job) for job in jobs]
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                self.progress(stage, done, len(jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return [future.result() for future in futures]
+
+    def remembered(self, stage: str, method: Callable[..., Any], jobs: dict[str, tuple]) -> list[Any]:
+        """``method`` of each job, as JSON gives it back. No job in the journal is run again."""
+        path, survey = self.journal
+        with closing(sqlite3.connect(path, isolation_level=None)) as journal:
+            journal.execute("PRAGMA synchronous = OFF")  # Enough against a kill, and far quicker.
+            journal.execute("CREATE TABLE IF NOT EXISTS results (survey, stage, job, result)")
+            query = "SELECT job, result FROM results WHERE survey = ? AND stage = ?"
+            results = {job: text for job, text in journal.execute(query, (survey, stage)) if job in jobs}
+            if jobs:
+                self.progress(stage, len(results), len(jobs))
+            for job, result in self._run(method, {job: jobs[job] for job in jobs if job not in results}):
+                results[job] = json.dumps(result)
+                journal.execute("INSERT INTO results VALUES (?, ?, ?, ?)", (survey, stage, job, results[job]))
+                self.progress(stage, len(results), len(jobs))
+        return [json.loads(results[job]) for job in jobs]
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _run(self, method: Callable[..., Any], jobs: dict[str, tuple]) -> Iterable[tuple[str, Any]]:
+        if not self._pool and (count := min(self.count, len(jobs) // _JOBS_A_PROCESS + 1)) > 1:
+            # Loky's pool, unlike the standard one, works from a script that has no main guard.
+            self._pool = ProcessPoolExecutor(
+                count, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        if not self._pool:
+            yield from ((job, method(*arguments)) for job, arguments in jobs.items())
+            return
+        try:
+            futures = {self._pool.submit(method, *arguments): job for job, arguments in jobs.items()}
+            yield from ((futures[future], future.result()) for future in as_completed(futures))
+        except BrokenExecutor as error:
+            raise ChildProcessError(
+                "a worker was killed, perhaps for memory; run again with fewer workers to resume"
+            ) from error
+
+
+def _start(parent: int) -> None:
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    import tp3d_apredator.registration  # noqa: F401  Loaded later, its size would pass for a leak.
