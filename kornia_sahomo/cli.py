@@ -7,16 +7,17 @@ import os
 import sys
 from dataclasses import replace
 from functools import reduce
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kornia_sahomo.errors import InputError
+from kornia_sahomo.errors import InputError, require_extra
+from kornia_sahomo.geo import RADIUS
 from kornia_sahomo.io.files import whole_file
 
 if TYPE_CHECKING:
+    from kornia_sahomo.geo.location import Location
     from kornia_sahomo.result import HomographyResult
     from kornia_sahomo.sahomo import SAHomo
 
@@ -41,6 +42,10 @@ Mask = Annotated[
     Path | None, typer.Option(help="An image of the same size, black where pixels are left out.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of everything random.")]
+
+
+def _band(image: str) -> Any:
+    return typer.Option(f"--{image}-band", help=f"A band of the {image} to match, from 1. Repeatable.")
 
 
 def _model(weights: Path | None) -> SAHomo:
@@ -104,6 +109,54 @@ def align(
 
 
 @app.command()
+def locate(
+    frames: Annotated[list[Path], typer.Argument(metavar="FRAME...", help="The images to place.")],
+    reference: Annotated[Path, typer.Argument(help="A georeferenced image, such as a GeoTIFF.")],
+    out: Annotated[
+        Path, typer.Option(help="A folder for the warped frames, their control points and the footprints.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each frame.")] = False,
+    near: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LON LAT", help="Search only here, whatever the frames' own positions."),
+    ] = None,
+    radius: Annotated[
+        float, typer.Option(help="Metres that a frame may lie from --near, or from its own position.")
+    ] = RADIUS,
+    reference_bands: Annotated[list[int] | None, _band("reference")] = None,
+    frame_bands: Annotated[list[int] | None, _band("frame")] = None,
+    weights: Weights = None,
+) -> None:
+    """Find each FRAME on REFERENCE, at any heading and zoom. Frames already in --out are skipped."""
+    from kornia_sahomo import locate as place
+
+    def report(location: Location) -> None:
+        if as_json:
+            print(json.dumps(location.to_dict()), flush=True)
+        elif location.fits is not None and location:
+            position = "longitude {:.7f}, latitude {:.7f}".format(*location.fits[0])
+            print(f"{location.frame}: {position}, predicted error {location.error_m:.2g} m", flush=True)
+        if not location:
+            about = "sahomo" if location.status == "unreadable" else location.frame
+            print(f"{about}: {location.reason}", file=sys.stderr)
+
+    locations = place(
+        frames,
+        reference,
+        out,
+        near=near,
+        radius=radius,
+        reference_bands=reference_bands,
+        frame_bands=frame_bands,
+        model=_model(weights) if weights else None,
+        progress=True,
+        report=report,
+    )
+    print(f"Placed {sum(map(bool, locations))} of {len(locations)}. Results: {out}", file=sys.stderr)
+    raise typer.Exit(2 if any(x.status == "unreadable" for x in locations) else int(not all(locations)))
+
+
+@app.command()
 def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = Path("demo-output")) -> None:
     """Place a zoomed photo in a wide one, and draw the result."""
     from kornia_sahomo.demo import demo_pair
@@ -150,10 +203,7 @@ def train(
     seed: Annotated[int | None, typer.Option(min=0, help="Seed of everything random; 0 by default.")] = None,
 ) -> None:
     """Train on DATA, and keep the weights that do best on a part held out."""
-    if find_spec("lightning") is None:
-        raise InputError(
-            "training needs the `train` extra: run `pip install '.[train]'` in the project's folder"
-        )
+    require_extra("train", "lightning", "training")
     from lightning.pytorch.utilities import rank_zero_only
 
     from kornia_sahomo.io.weights import SHIPPED, read_config

@@ -25,6 +25,11 @@ def corners(size: Size) -> np.ndarray:
     return np.array([[0, 0], [right, 0], [right, bottom], [0, bottom]], dtype=np.float64)
 
 
+def outer_corners(size: Size) -> np.ndarray:
+    """The outer corners of those pixels."""
+    return corners((size[0] + 1, size[1] + 1)) - 0.5
+
+
 def transform(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Map (N, 2) points."""
     mapped = points @ homography[:, :2].T + homography[:, 2]

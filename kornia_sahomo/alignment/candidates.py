@@ -10,8 +10,8 @@ from kornia_sahomo import geometry
 from kornia_sahomo.alignment.mismatch import NEARLY_EXACT, Mismatch
 from kornia_sahomo.alignment.photometric import PhotometricFit, align_photometrically
 from kornia_sahomo.alignment.placement import Placement
-from kornia_sahomo.alignment.proposals import Guess, encode
-from kornia_sahomo.alignment.refinement import Refinement, refine, shared_frame
+from kornia_sahomo.alignment.proposals import AROUND, guess_around
+from kornia_sahomo.alignment.refinement import Refinement, refine
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
@@ -23,7 +23,7 @@ _CONFIRMATION_WEIGHT = 3.3  # from a logistic fit to right and wrong candidates 
 
 _SAME_PICTURE = 0.96  # share explained
 _SETTLED = 0.6  # px of IHERM's view
-_SECOND_PASS_SIDE, _SECOND_PASS_MARGIN = 128, 32
+_SECOND_PASS_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,12 @@ def second_pass(network: Network, candidate: Candidate) -> float:
     IHERM has been moved to wherever it agrees best, so it flatters chance alignments; SDBM has not.
     """
     template, search, homography = candidate.template, candidate.search, candidate.placement.homography
-    frame = shared_frame(template, search, homography, _SECOND_PASS_SIDE)
-    if frame is None:
+    guess = guess_around(network, template, search, homography, _SECOND_PASS_SIDE)
+    if guess is None:
         return 0.0
-    around = frame.mapped(homography).widened(_SECOND_PASS_MARGIN)
-    guess = Guess(network, encode(network, template, frame), encode(network, search, around))
     sources, targets, _ = guess.matches
-    shown = search.coverage(*frame.mapped(homography))[tuple(sources.astype(int).T[::-1])] > 0
-    stayed = np.linalg.norm(targets - _SECOND_PASS_MARGIN - sources, axis=1) < guess.threshold
+    shown = search.coverage(*guess.frames[0].mapped(homography))[tuple(sources.astype(int).T[::-1])] > 0
+    stayed = np.linalg.norm(targets - AROUND - sources, axis=1) < guess.threshold
     return float(stayed[shown].sum() / max(shown.sum(), 1))
 
 

@@ -8,14 +8,14 @@ from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import CREDIBLE, LIKELY, Candidate, examine
 from kornia_sahomo.alignment.growth import ZOOMS, grow_places
 from kornia_sahomo.alignment.mismatch import EXACT, NEARLY_EXACT, OUTCLASSED, Mismatch
-from kornia_sahomo.alignment.plan import MAIN, Growth, Plan, Sweep
-from kornia_sahomo.alignment.proposals import Encoder, Guess, strongest_first
+from kornia_sahomo.alignment.plan import MAIN, Growth, Plan, Seed, Stage, Sweep
+from kornia_sahomo.alignment.proposals import Encoder, Guess, guess_around, strongest_first
 from kornia_sahomo.alignment.repeats import find_repeats, walk_lattice
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
 
 _STRONG, _WEAK = 2.5, 0.3  # proposals' strengths: examined at once; never examined
-_SAME_PLACE = 0.06  # of the footprint's side
+SAME_PLACE = 0.06  # of the footprint's side
 _WORTH_A_WALK = 3.3  # support
 _BEYOND_DOUBT = 0.7  # share confirmed
 _SOME_BAY = 0.4  # the mismatch of a grown place that is walked from
@@ -40,15 +40,17 @@ class Exploration:
             self._carry_out(self.plan.further)
         return self.candidates
 
-    def _carry_out(self, stages: tuple[Sweep | Growth, ...]) -> None:
+    def _carry_out(self, stages: tuple[Stage, ...]) -> None:
         for stage in stages:
             if self._is_decided():
                 return
             self._tried.clear()  # another resolution may succeed where the last failed
             if isinstance(stage, Sweep):
                 self._sweep(stage)
-            else:
+            elif isinstance(stage, Growth):
                 self._grow(stage)
+            else:
+                self._follow(stage)
             self._examine_repeats()
 
     def _lone_leader(self) -> Candidate | None:
@@ -96,6 +98,14 @@ class Exploration:
                 return
         examine_best(guesses, _WEAK, 1 if self._lone_leader() else sweep.examined)
 
+    def _follow(self, seed: Seed) -> None:
+        for side in seed.sides:
+            guess = guess_around(self.network, self.template, self.search, seed.search_from_template, side)
+            for proposal in strongest_first([guess] if guess else [], seed.least_strength):
+                self._examine(self.template, proposal.search_from_template, (96, 160))
+            if self._lone_leader():
+                return
+
     def _grow(self, growth: Growth) -> None:
         template, search, mismatch = self.template, self.search, self._mismatches[self.template]
         zooms = [zoom for zoom in ZOOMS if self._is_worth_trying(search, zoom, growth.turns)]
@@ -106,7 +116,7 @@ class Exploration:
                 places += walk_lattice(mismatch, places[0][1], find_repeats(template, search, places[0][1]))
             for value, place in sorted(places, key=lambda found: found[0])[:2]:
                 if value < NEARLY_EXACT and not self._is_outclassed(value):
-                    self._examine(template, place, (160, 288), _SAME_PLACE / 4, same_picture_only=True)
+                    self._examine(template, place, (160, 288), SAME_PLACE / 4, same_picture_only=True)
             if self._is_decided():
                 return
 
@@ -129,19 +139,19 @@ class Exploration:
             self._scene_repeats |= bool(repeats)
             for value, place in walk_lattice(self._mismatches[best.template], start, repeats)[:3]:
                 if not self._is_outclassed(value):
-                    self._examine(best.template, place, (96, 160), _SAME_PLACE / 4)
+                    self._examine(best.template, place, (96, 160), SAME_PLACE / 4)
 
     def _examine(
         self,
         close: Pyramid,
         start: np.ndarray,
         sides: tuple[int, ...],
-        same_place: float = _SAME_PLACE / 2,
+        same_place: float = SAME_PLACE / 2,
         same_picture_only: bool = False,
     ) -> bool:
         """Returns whether the place was new."""
         known = self._tried + [(other.template, other.placement.homography) for other in self.candidates]
-        if any(image is close and _same_place(close, start, tried, same_place) for image, tried in known):
+        if any(image is close and is_same_place(close, start, tried, same_place) for image, tried in known):
             return False
         self._tried.append((close, start))
         found = examine(self.network, self._mismatches[close], start, sides)
@@ -154,7 +164,7 @@ class Exploration:
         return True
 
 
-def _same_place(image: Pyramid, first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
+def is_same_place(image: Pyramid, first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
     """Compared about the image's middle, where a rough homography is at its best."""
     points = (geometry.corners(image.size) + geometry.corners(image.size).mean(axis=0)) / 2
     mapped = geometry.transform(first, points)
@@ -164,4 +174,4 @@ def _same_place(image: Pyramid, first: np.ndarray, second: np.ndarray, tolerance
 
 def _are_twins(first: Candidate, second: Candidate) -> bool:
     placement = second.placement if second.template is first.template else second.placement.inverse()
-    return _same_place(first.template, first.placement.homography, placement.homography, _SAME_PLACE)
+    return is_same_place(first.template, first.placement.homography, placement.homography, SAME_PLACE)

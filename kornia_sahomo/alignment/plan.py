@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 # Sides, in px, at which the close-up and the wide image are shown. Their ratio is the zoom tried.
 Levels = tuple[tuple[int, int], ...]
 MAIN: Levels = ((128, 160), (128, 288), (96, 288), (96, 432), (64, 432))
@@ -30,9 +32,20 @@ class Growth(NamedTuple):
     turns: tuple[int, ...] = (-14, 0, 14)
 
 
+class Seed(NamedTuple):
+    """SDBM around a place that is roughly known, shown at each of these sides."""
+
+    search_from_template: np.ndarray
+    sides: tuple[int, ...]
+    least_strength: float  # of a proposal that is examined
+
+
+Stage = Sweep | Growth | Seed
+
+
 class Plan(NamedTuple):
-    stages: tuple[Sweep | Growth, ...]
-    further: tuple[Sweep | Growth, ...] = ()  # only if those leave a doubt
+    stages: tuple[Stage, ...]
+    further: tuple[Stage, ...] = ()  # only if those leave a doubt
     walks: int = 3  # leaders in a row that are set against their look-alikes
 
 

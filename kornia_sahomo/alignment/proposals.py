@@ -13,12 +13,15 @@ from torch import Tensor
 
 from kornia_sahomo import geometry
 from kornia_sahomo.alignment.matches import Matches
+from kornia_sahomo.alignment.refinement import shared_frame
 from kornia_sahomo.alignment.views import Frame, as_numpy, frame_around, render
 from kornia_sahomo.geometry import Size
 from kornia_sahomo.models.attention import Prepared
 from kornia_sahomo.models.fitting import ransac_homography
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.pyramid import Pyramid
+
+AROUND = 32  # px of the search image that a guess at a known place sees beyond it
 
 _INLIER_CELLS = 0.75
 _MOST_STRETCH = 4.0  # between the two views' scales, in any direction at any corner
@@ -91,6 +94,17 @@ class Guess:
         inlier = self.matches.gaps(homography) < self.threshold
         whole = wide.image_from_view @ homography @ np.linalg.inv(close.image_from_view)
         return Proposal(whole, self._strength(confidence[inlier]))
+
+
+def guess_around(
+    network: Network, template: Pyramid, search: Pyramid, search_from_template: np.ndarray, side: int
+) -> Guess | None:
+    """SDBM on the pair already aligned, if they share enough."""
+    frame = shared_frame(template, search, search_from_template, side)
+    if frame is None:
+        return None
+    around = frame.mapped(search_from_template).widened(AROUND)
+    return Guess(network, encode(network, template, frame), encode(network, search, around))
 
 
 def _is_plausible(homography: np.ndarray, size: Size) -> bool:

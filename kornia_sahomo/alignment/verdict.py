@@ -10,6 +10,10 @@ from kornia_sahomo.alignment.mismatch import EXACT
 from kornia_sahomo.alignment.placement import Placement
 from kornia_sahomo.geometry import Size
 
+NO_MATCH = "no part of the search image matches the template well enough"
+AMBIGUOUS = "the template fits more than one place about equally well"
+
+_SMALLEST_SIDE = 24
 _LEAST_CONFIRMED = 0.3  # a fine grid can please IHERM anywhere, but not SDBM as well
 _LEAST_LEAD, _LEAST_LEAD_OVER_LOOK_ALIKE = 0.5, 2.0  # in evidence
 _LEAST_MISMATCH_RATIO = 3.0
@@ -18,7 +22,13 @@ _SHARPNESS, _MOST_ERROR = (4.0, 5.5), (0.014, 0.007)
 _ALWAYS_ALLOWED = 2.5  # px
 
 
-def _is_clearly_ahead(best: Candidate, rival: Candidate) -> bool:
+def doubt_about_image(grey: np.ndarray, name: str) -> str:
+    if min(grey.shape) < _SMALLEST_SIDE:
+        return f"the {name} is too small: each side needs {_SMALLEST_SIDE} px or more"
+    return "" if grey.any() else f"the {name} is blank"
+
+
+def is_clearly_ahead(best: Candidate, rival: Candidate) -> bool:
     if rival.support < CREDIBLE:
         return best.evidence - rival.evidence > _LEAST_LEAD
     if best.mismatch < EXACT:
@@ -29,9 +39,9 @@ def _is_clearly_ahead(best: Candidate, rival: Candidate) -> bool:
 
 def doubt_about_match(candidates: list[Candidate]) -> str:
     if not candidates or candidates[0].support < CREDIBLE or candidates[0].confirmed < _LEAST_CONFIRMED:
-        return "no part of the search image matches the template well enough"
-    if not all(_is_clearly_ahead(candidates[0], rival) for rival in candidates[1:]):
-        return "the template fits more than one place about equally well"
+        return NO_MATCH
+    if not all(is_clearly_ahead(candidates[0], rival) for rival in candidates[1:]):
+        return AMBIGUOUS
     return ""
 
 

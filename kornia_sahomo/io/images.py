@@ -55,16 +55,20 @@ def read_rgb(path: Path) -> np.ndarray:
     return _decode(path, cv2.IMREAD_COLOR_RGB)[0]
 
 
+def turned_upright(image: np.ndarray, orientation: int) -> np.ndarray:
+    turns, mirrored = _UPRIGHT.get(orientation, (0, False))
+    return np.rot90(image, turns)[:, :: -1 if mirrored else 1]
+
+
 def _from_file(path: Path) -> np.ndarray:
     # OpenCV keeps the opacity only in the mode in which it ignores the orientation.
     image, block = _decode(path, cv2.IMREAD_UNCHANGED)
     tags = Image.Exif()
     with suppress(SyntaxError, struct.error):  # viewers show such a file as it is stored
         tags.load(block)
-    turns, mirrored = _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1), (0, False))
     if image.ndim == 3 and image.shape[2] >= 3:
         image[..., [0, 2]] = image[..., [2, 0]]
-    return np.rot90(image, turns)[:, :: -1 if mirrored else 1]
+    return turned_upright(image, tags.get(ExifTags.Base.Orientation, 1))
 
 
 def _from_tensor(tensor: Tensor, name: str) -> np.ndarray:

@@ -15,16 +15,24 @@ from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from kornia_sahomo.models.network import Network
 
 SHIPPED = Path(__file__).parents[1] / "weights"
+SCOUT = SHIPPED / "scout.safetensors"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
+def save_weights(module: nn.Module, path: Path) -> None:
+    with whole_file(path) as draft:
+        draft.write_bytes(save({name: value.contiguous() for name, value in module.state_dict().items()}))
+
+
 def save_network(network: Network, folder: Path) -> None:
-    with whole_file(folder / CONFIG) as config, whole_file(folder / WEIGHTS) as weights:
+    with whole_file(folder / CONFIG) as config:
         config.write_text(json.dumps(network.config.to_dict(), indent=2) + "\n")
-        weights.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
+        save_weights(network, folder / WEIGHTS)
 
 
 def read_config(folder: Path) -> SAHomoConfig:

@@ -58,21 +58,19 @@ class Batch(NamedTuple):
         return self.template.sensed(chance), self.search.sensed(chance)
 
 
-class _Scene(NamedTuple):
+class Scene(NamedTuple):
     kind: str
     visible: Pyramid
     other: Pyramid | None = None
 
 
-def _load(source: Source) -> _Scene:
+def load_scene(source: Source) -> Scene:
     def shrunk(image: np.ndarray) -> Pyramid:
         return Pyramid(Pyramid(image).octave(max(image.shape) / _LONGEST_SOURCE * LONGEST_STEP)[0])
 
     visible, other = source.read()
     return (
-        _Scene("photo", shrunk(visible))
-        if other is None
-        else _Scene("aligned", shrunk(visible), shrunk(other))
+        Scene("photo", shrunk(visible)) if other is None else Scene("aligned", shrunk(visible), shrunk(other))
     )
 
 
@@ -82,19 +80,19 @@ class Batches(torch.utils.data.Dataset[Batch]):
     def __init__(self, sources: list[Source], recipe: Recipe) -> None:
         self.recipe = recipe
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            self.scenes = list(pool.map(_load, sources))
+            self.scenes = list(pool.map(load_scene, sources))
             # By side and not by file, or hundreds of small tiles would crowd out the photos.
             weights = np.array([scene.visible.side / (2 if scene.other else 1) for scene in self.scenes])
             self.cumulative = np.cumsum(weights) / weights.sum()
             self.drawings = list(pool.map(self._drawing, range(_DRAWINGS_PER_PAIR * recipe.batch_size)))
 
-    def _real_scene(self, rng: np.random.Generator) -> _Scene:
+    def _real_scene(self, rng: np.random.Generator) -> Scene:
         return self.scenes[np.searchsorted(self.cumulative, rng.random())]
 
-    def _drawing(self, index: int) -> _Scene:
+    def _drawing(self, index: int) -> Scene:
         # The number of scenes keeps validation's drawings apart from training's.
         rng = np.random.default_rng([self.recipe.seed, index, len(self.scenes)])
-        return _Scene("drawn", Pyramid(draw_facades(rng, self._real_scene(rng).visible.octave(1)[0])))
+        return Scene("drawn", Pyramid(draw_facades(rng, self._real_scene(rng).visible.octave(1)[0])))
 
     def __getitem__(self, step: int) -> Batch:
         recipe = self.recipe

@@ -7,6 +7,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from kornia_sahomo.data.sources import find_sources
 from kornia_sahomo.models.fitting import project
 from kornia_sahomo.training.batches import batches_for
@@ -24,7 +26,10 @@ def main():
     options = parser.parse_args()
     recipe = replace(options.recipe, batch_size=options.pairs)
     training = Training(recipe, batches_for(find_sources(options.photos), recipe))
-    batch, optimizer = training.batches[0], training.configure_optimizers()
+    training.to("cuda" if torch.cuda.is_available() else "cpu")
+    batch = training.transfer_batch_to_device(training.batches[0], training.device, 0)
+    optimizer = training.configure_optimizers()
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
     for step in range(options.steps + 1):
         stages = training(batch)
         if step % 10 == 0:
@@ -39,6 +44,7 @@ def main():
         optimizer.zero_grad()
         sum(sahomo_losses(stages, batch.search_from_template).values()).backward()
         optimizer.step()
+        decay.step()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,125 @@
+"""The scout's descriptors of a reference, at every octave. Each part is read and encoded once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from kornia_sahomo.geo.raster import Box, Raster, shrunk
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.models.precision import inference
+from kornia_sahomo.models.scout import PATCH, STRIDE, WIDTH, Scout
+
+SPACING = 2 * STRIDE  # px between the reference's patches; a frame's lie twice as close
+UNIT = 300  # a descriptor's length in 8-bit steps
+LEAST_SHOWN = 0.7  # of a patch
+
+_BLOCK = 2048, 512  # px; a row of blocks fits GDAL's cache, so strips are decoded once
+_OVERVIEW = 4  # times smaller. It is kept, and the coarser octaves come from it.
+_FINE = 1, 2  # the shrinks that come from the blocks
+_MARGIN = _FINE[-1] * (PATCH - SPACING)
+
+Progress = Callable[[list], Iterable]
+
+
+class Octave(NamedTuple):
+    descriptors: np.ndarray  # (rows, columns, WIDTH) int8, zero in the gaps
+    shrink: int
+    reference_from_octave: np.ndarray
+
+
+def _cells(length: int) -> int:
+    return max(0, (length - PATCH) // SPACING + 1)
+
+
+def shown_shares(shown: np.ndarray, stride: int) -> np.ndarray:
+    """How much of each patch lies outside the gaps."""
+    shares = cv2.blur(shrunk(shown.astype(np.float32), STRIDE), (PATCH // STRIDE,) * 2, anchor=(0, 0))
+    return shares[: 1 - PATCH // STRIDE : stride // STRIDE, : 1 - PATCH // STRIDE : stride // STRIDE]
+
+
+class Index:
+    def __init__(self, raster: Raster, scout: Scout, progress: Progress = iter) -> None:
+        self.raster, self.scout, self.progress = raster, scout, progress
+        width, height = raster.size
+        # Untouched zeros take no memory, so a narrow search of a large reference stays small.
+        self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
+        self._overview = np.zeros((height // _OVERVIEW, width // _OVERVIEW), np.float32)
+        self._encoded: set[tuple[int, int]] = set()
+        self._whole: list[Octave] = []
+
+    def octaves(self, box: Box) -> list[Octave]:
+        """Those that hold a patch within `box`, the finest first."""
+        if box == self.raster.whole and self._whole:
+            return self._whole
+        grid = SPACING * _FINE[-1]
+        box = box._replace(left=box.left // grid * grid, top=box.top // grid * grid)
+        if missing := self._missing(box):
+            for top, left in self.progress(missing):
+                self._encode_block(left, top)
+        octaves, shrink, grey = [], 1, self._overview_of(box)
+        while min(box.size) // shrink >= PATCH:
+            if shrink in _FINE:
+                top, left = box.top // shrink // SPACING, box.left // shrink // SPACING
+                columns, rows = (_cells(length // shrink) for length in box.size)
+                descriptors = self._fine[shrink][top : top + rows, left : left + columns]
+            else:
+                descriptors, grey = self._describe_in_blocks(grey), shrunk(grey, 2)
+            octaves.append(Octave(descriptors, shrink, box.image_from_view(shrink)))
+            shrink *= 2
+        if box == self.raster.whole:
+            self._whole = octaves
+        return octaves
+
+    def read(self, box: Box, shrink: int) -> np.ndarray:
+        """As `Raster.read`, from memory where it can. `box` starts on a multiple of `shrink`."""
+        if shrink < _OVERVIEW or self._missing(box):
+            return self.raster.read(box, shrink)
+        return shrunk(self._overview_of(box), shrink // _OVERVIEW)
+
+    def _overview_of(self, box: Box) -> np.ndarray:
+        left, top, right, bottom = (edge // _OVERVIEW for edge in box)
+        return self._overview[top:bottom, left:right]
+
+    def _missing(self, box: Box) -> list[tuple[int, int]]:
+        width, height = _BLOCK
+        tops = range(box.top // height * height, box.bottom, height)
+        lefts = range(box.left // width * width, box.right, width)
+        return [corner for corner in product(tops, lefts) if corner not in self._encoded]
+
+    def _encode_block(self, left: int, top: int) -> None:
+        right, bottom = np.minimum(np.add((left, top), _BLOCK) + _MARGIN, self.raster.size).tolist()
+        box = Box(left, top, right, bottom)
+        grey = self.raster.read(box)
+        for shrink in _FINE:
+            self._describe(grey, self._fine[shrink], left // shrink, top // shrink, shrink)
+            grey = shrunk(grey, 2)
+        self._overview_of(box)[:] = grey
+        self._encoded.add((top, left))
+
+    def _describe_in_blocks(self, grey: np.ndarray) -> np.ndarray:
+        descriptors = np.zeros((*map(_cells, grey.shape), WIDTH), np.int8)
+        for top, left in product(range(0, grey.shape[0], _BLOCK[1]), range(0, grey.shape[1], _BLOCK[0])):
+            self._describe(grey[top:, left:], descriptors, left, top)
+        return descriptors
+
+    def _describe(self, grey: np.ndarray, out: np.ndarray, left: int, top: int, shrink: int = 1) -> None:
+        """Fill in the block whose corner is `grey`'s, and lies at (`left`, `top`) of its octave."""
+        width, height = (length // shrink + PATCH - SPACING for length in _BLOCK)
+        grey = grey[:height, :width]
+        shown = np.isfinite(grey)
+        if min(grey.shape) < PATCH or not shown.any():
+            return
+        whole = shown.all()
+        pixels = torch.from_numpy(to_grey(grey, None if whole else shown)).to(self.scout.filters.device)
+        with inference(self.scout):
+            described = self.scout(pixels[None, None], SPACING)[0]
+        values = described.mul_(UNIT).round_().clamp_(-127, 127).to("cpu", torch.int8).numpy()
+        if not whole:
+            values[shown_shares(shown, SPACING) < LEAST_SHOWN] = 0
+        out[top // SPACING :, left // SPACING :][: len(values), : values.shape[1]] = values

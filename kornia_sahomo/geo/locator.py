@@ -1,0 +1,159 @@
+"""Placing frames on one reference."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from scipy.linalg import block_diag
+
+from kornia_sahomo import geometry
+from kornia_sahomo.alignment import verdict
+from kornia_sahomo.alignment.pipeline import conclude
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.geo import RADIUS
+from kornia_sahomo.geo.index import Index, Progress
+from kornia_sahomo.geo.inquiry import Found, Inquiry
+from kornia_sahomo.geo.location import Location
+from kornia_sahomo.geo.raster import Box
+from kornia_sahomo.geo.reference import LONLAT, Reference
+from kornia_sahomo.geo.shot import Shot, open_frame, read_shot, shot_from_array
+from kornia_sahomo.grey import to_grey
+from kornia_sahomo.io.images import ImageLike
+from kornia_sahomo.io.weights import SCOUT
+from kornia_sahomo.models.precision import inference
+from kornia_sahomo.models.scout import Scout
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.sahomo import SAHomo
+
+_NEAR_FOOTPRINT = 1.2  # of the frame's side: the largest that is tried before reading everything
+_LEAST_STRETCH = 1.08  # of the reference's pixels on the ground; the scout overlooks less
+
+
+class Area(NamedTuple):
+    """Places that come within `reach` pixels of `middle`, and are at most `footprint` pixels across."""
+
+    middle: np.ndarray
+    reach: float
+    footprint: float
+
+
+class Locator:
+    """Places frames on a georeferenced raster, each part of which it reads and encodes once.
+
+    `bands` are the reference's bands to match, from 1. `progress` may wrap the list of blocks to encode.
+    """
+
+    def __init__(
+        self,
+        reference: str | os.PathLike[str] | Reference,
+        *,
+        bands: Sequence[int] | None = None,
+        model: SAHomo | None = None,
+        progress: Progress = iter,
+    ) -> None:
+        self.reference = reference if isinstance(reference, Reference) else Reference(Path(reference), bands)
+        self.model = SAHomo() if model is None else model
+        if self.model.config.image_size:
+            raise InputError("placing frames needs a network for any size, and the paper's takes one size")
+        with torch.random.fork_rng(devices=[]):
+            scout = Scout().eval()
+        scout.load_state_dict(load_file(SCOUT))
+        self.index = Index(self.reference, scout.to(next(self.model.parameters()).device), progress)
+
+    def __call__(
+        self,
+        frame: ImageLike | Shot,
+        *,
+        near: tuple[float, float] | None = None,
+        radius: float = RADIUS,
+        bands: Sequence[int] | None = None,
+    ) -> Location:
+        """Find one frame, a path or an array. `near` (longitude, latitude) confines it to `radius` metres."""
+        if isinstance(frame, str | os.PathLike):
+            return replace(
+                self(read_shot(open_frame(Path(frame), bands)), near=near, radius=radius), frame=str(frame)
+            )
+        shot = frame if isinstance(frame, Shot) else shot_from_array(frame)
+        grey, shown = to_grey(*shot.picture), shot.picture.shown
+        if doubt := verdict.doubt_about_image(grey, "frame"):
+            return Location("refused", doubt)
+        picture_from_frame = shot.picture_from_frame
+        if shot.mirrored != self.reference.mirrored:
+            grey, shown = grey[::-1].copy(), None if shown is None else shown[::-1]
+            picture_from_frame = np.array([[1, 0, 0], [0, -1, len(grey) - 1], [0, 0, 1]]) @ picture_from_frame
+        pyramid = Pyramid(grey, shown)
+        with inference(self.model):
+            for area in self._areas(shot, near, radius):
+                location = self._conclude(self._search(pyramid, area), pyramid, picture_from_frame, shot.size)
+                if location.fits is not None:
+                    return location
+        where = f"within {radius:g} m of the position given" if near else "of the reference"
+        return Location("refused", f"no part {where} matches the frame well enough")
+
+    def _areas(self, shot: Shot, near: tuple[float, float] | None, radius: float) -> list[Area]:
+        """Where to search, in turn. The frame's own position may be wrong, so it confines only the first."""
+        reference, side = self.reference, np.sqrt(np.prod(shot.size))
+        everywhere = Area(np.array(reference.size) / 2, np.inf, np.inf)
+        reference.check_position(near, radius)
+        hint = (np.array([near], float), LONLAT) if near else shot.hint
+        pixels = reference.pixels_at(*hint) if hint else None
+        if pixels is None or not np.isfinite(pixels).all():
+            return [everywhere]
+        middle, own = pixels.mean(axis=0), np.ptp(pixels, axis=0).max()
+        area = Area(middle, reference.pixels_in(radius), _NEAR_FOOTPRINT * (own or side))
+        return [area, area._replace(footprint=np.inf) if near else everywhere]
+
+    def _search(self, frame: Pyramid, area: Area) -> list[Found]:
+        reference, outline = self.reference, geometry.corners(frame.size)
+        diagonal = np.hypot(*frame.size) / frame.side
+        box = Box.around(area.middle[None], area.reach + diagonal * area.footprint, reference.size)
+        if min(box.size) == 0:
+            return []
+
+        def allows(reference_from_frame: np.ndarray) -> bool:
+            footprint = geometry.transform(reference_from_frame, outline) - area.middle
+            return cv2.pointPolygonTest(footprint.astype(np.float32), (0, 0), True) >= -area.reach
+
+        # A camera's pixels are square on the ground, but a map's, in degrees, are not. A frame may be either.
+        stretch, shapes = reference.metres_from_pixels(np.mean(np.reshape(box, (2, 2)), axis=0)), [np.eye(3)]
+        if np.linalg.cond(stretch) > _LEAST_STRETCH:
+            shapes.append(block_diag(stretch / np.sqrt(np.linalg.det(stretch)), 1))
+        return Inquiry(self.model, self.index, frame, shapes, allows).run(self.index.octaves(box))
+
+    def _conclude(
+        self, found: list[Found], frame: Pyramid, picture_from_frame: np.ndarray, size: geometry.Size
+    ) -> Location:
+        reference, outline = self.reference, geometry.outer_corners(size)
+        result = conclude(self.model, [place.candidate for place in found], frame)
+        if result.reason == verdict.NO_MATCH:
+            return Location("refused")
+        best, *rivals = found
+        fitting = [best, *(r for r in rivals if not verdict.is_clearly_ahead(best.candidate, r.candidate))]
+        middle = geometry.corners(frame.size).mean(axis=0, keepdims=True)
+        middles = np.concatenate([geometry.transform(x.reference_from_frame, middle) for x in fitting])
+        fits = reference.on_earth(middles)[:, :2]
+        if result.reason == verdict.AMBIGUOUS:
+            reason = "the frame is ambiguous: it fits more than one place about equally well"
+            return Location("ambiguous", reason, fits=fits)
+        if result.homography is None or result.corner_error is None:
+            return Location(
+                "refused", "the frame matches, but with too little detail to fix its corners", fits=fits
+            )
+        homography = best.reference_from_window @ result.homography @ picture_from_frame
+        metres = np.sqrt(np.linalg.det(reference.metres_from_pixels(middles[0])))
+        return Location(
+            "placed",
+            corners=geometry.transform(reference.map_from_pixels @ homography, outline),
+            crs=reference.crs.to_string(),
+            error_m=float(result.corner_error * best.reference_from_window[0, 0] * metres),
+            homography=homography / homography[2, 2],
+            fits=fits,
+        )

@@ -1,0 +1,110 @@
+"""A placed frame as files that GDAL reads."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from affine import Affine
+from rasterio.control import GroundControlPoint
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.windows import Window
+
+from kornia_sahomo import geometry
+from kornia_sahomo.geo.raster import Raster, gdal_settings
+from kornia_sahomo.geo.reference import GDAL_FROM_PIXELS, Reference
+from kornia_sahomo.io.files import whole_file
+
+_TILE = 256
+_CONTROL_POINTS = 5  # along each side: enough for GDAL's cubic to follow a tilt
+
+
+def write_warped(frame: Raster, reference: Reference, reference_from_stored: np.ndarray, path: Path) -> None:
+    """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel."""
+    outline = geometry.transform(reference_from_stored, geometry.outer_corners(frame.size))
+    pitch = geometry.magnification(reference_from_stored, frame.size)
+    width, height = np.round(np.ptp(outline, axis=0) / pitch).astype(int).tolist()
+    reference_from_out = geometry.translation(*outline.min(axis=0) + 0.5) @ geometry.scaling(pitch)
+    gdal_stored_from_out = GDAL_FROM_PIXELS @ np.linalg.inv(reference_from_stored) @ reference_from_out
+    geotransform = reference.map_from_pixels @ reference_from_out @ np.linalg.inv(GDAL_FROM_PIXELS)
+    source, values = frame.dataset, frame.read_bands()
+    nodata = np.nan if source.nodata is None and values.dtype.kind == "f" else source.nodata
+    shown = values.any(axis=0) if frame.black_collar else None
+    if (
+        MaskFlags.per_dataset in source.mask_flag_enums[0]
+        and MaskFlags.alpha not in source.mask_flag_enums[0]
+    ):
+        shown = source.dataset_mask() > 0
+    options = {
+        "tiled": True,
+        "compress": "deflate",
+        "zlevel": 1,
+        "bigtiff": "if_safer",
+        "photometric": "minisblack",
+    }
+    if source.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue):
+        options["photometric"] = "rgb"
+    layout = width, height, source.count, reference.crs, Affine(*geotransform[:2].flat), values.dtype, nodata
+    with (
+        gdal_settings(),
+        whole_file(path) as draft,
+        rasterio.open(draft, "w", "GTiff", *layout, **options) as out,
+    ):
+        _describe_bands(source, out)
+        for top in range(0, height, _TILE):
+            rows = np.arange(top, min(top + _TILE, height))
+            nearest, inside = _nearest(gdal_stored_from_out, frame.size, np.arange(width), rows[:, None])
+            if shown is not None:
+                inside &= shown.take(nearest)
+            warped = values.reshape(len(values), -1).take(nearest, axis=1)
+            np.copyto(warped, nodata or 0, "unsafe", ~inside)
+            out.write(warped, window=Window(0, top, width, len(rows)))
+            if nodata is None:  # any value may be the frame's own
+                out.write_mask(inside, window=Window(0, top, width, len(rows)))
+
+
+def _nearest(
+    gdal_stored_from_out: np.ndarray, size: geometry.Size, columns: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Row-major indices of the frame's pixels, and where they are inside it."""
+    x, y, depth = (a * columns + (b * rows + c) for a, b, c in gdal_stored_from_out)
+    x /= depth
+    y /= depth
+    inside = (x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1])
+    return np.where(inside, np.floor(y) * size[0] + x, 0).astype(np.intp), inside
+
+
+def _describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWriter) -> None:
+    if source.colorinterp[0] == ColorInterp.palette:
+        out.write_colormap(1, source.colormap(1))
+    out.colorinterp = source.colorinterp
+    out.descriptions, out.units, out.scales, out.offsets = (
+        source.descriptions,
+        source.units,
+        source.scales,
+        source.offsets,
+    )
+
+
+def write_control_points(
+    frame: Raster, reference: Reference, reference_from_stored: np.ndarray, path: Path
+) -> None:
+    """A VRT of the frame's own file, with a grid of ground control points in place of any georeferencing."""
+    shares = np.indices((_CONTROL_POINTS,) * 2).reshape(2, -1).T[:, ::-1] / (_CONTROL_POINTS - 1)
+    in_frame = shares * frame.size
+    map_from_gdal = reference.map_from_pixels @ reference_from_stored @ np.linalg.inv(GDAL_FROM_PIXELS)
+    points = np.hstack([in_frame[:, ::-1], geometry.transform(map_from_gdal, in_frame)]).tolist()
+    with gdal_settings(), whole_file(path) as draft:
+        rasterio.shutil.copy(frame.path.resolve(), draft, driver="VRT")
+        vrt = ElementTree.parse(draft)
+        root = vrt.getroot()
+        root[:] = [element for element in root if element.tag not in ("SRS", "GeoTransform", "GCPList")]
+        vrt.write(draft)
+        with rasterio.open(draft, "r+") as out:
+            out.gcps = (
+                [GroundControlPoint(*point, id=str(n + 1)) for n, point in enumerate(points)],
+                reference.crs,
+            )

@@ -1,0 +1,84 @@
+"""The reference image, and where its pixels lie on the Earth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from rasterio import warp
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+
+from kornia_sahomo import geometry
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.geo.raster import Raster, gdal_settings
+
+MOST_PIXELS = 1 << 32
+LONLAT, _GEOCENTRIC = CRS.from_epsg(4326), CRS.from_epsg(4978)
+GDAL_FROM_PIXELS = geometry.translation(0.5, 0.5)  # GDAL's first centre is 0.5, and ours is 0
+
+
+def map_from_pixels(geotransform: Affine) -> np.ndarray:
+    return np.array(geotransform).reshape(3, 3) @ GDAL_FROM_PIXELS
+
+
+def reprojected(points: np.ndarray, source: CRS, target: CRS) -> np.ndarray:
+    """(N, 2) points at height zero, as (N, 3) in another CRS. They are NaN if it cannot hold them."""
+    try:
+        with gdal_settings():
+            return np.transpose(warp.transform(source, target, *points.T, np.zeros(len(points))))
+    except CPLE_BaseError:
+        return np.full((len(points), 3), np.nan)
+
+
+class Reference(Raster):
+    def __init__(self, path: Path, bands: Sequence[int] | None = None) -> None:
+        super().__init__(path, bands, MOST_PIXELS)
+        self.crs, geotransform = self.dataset.crs, self.dataset.transform
+        if not self.crs or geotransform.is_identity or geotransform.is_degenerate:
+            raise InputError(
+                f"{path} has no CRS and geotransform; the reference comes last, after the frames"
+            )
+        self.map_from_pixels = map_from_pixels(geotransform)
+        self.mirrored = geotransform.determinant > 0  # stored south up
+        if not np.isfinite(self.metres_from_pixels(np.array(self.size) / 2)).all():
+            raise InputError(f"{path}'s coordinates cannot be turned into longitude and latitude")
+
+    def on_earth(self, pixels: np.ndarray, crs: CRS = LONLAT) -> np.ndarray:
+        return reprojected(geometry.transform(self.map_from_pixels, pixels), self.crs, crs)
+
+    def pixels_at(self, points: np.ndarray, crs: CRS) -> np.ndarray:
+        on_map = reprojected(points, crs, self.crs)[:, :2]
+        if self.crs.is_geographic:  # a map may run past 180 degrees
+            middle = (self.map_from_pixels @ [*np.array(self.size) / 2, 1])[0]
+            on_map[:, 0] = (on_map[:, 0] - middle + 180) % 360 - 180 + middle
+        return geometry.transform(np.linalg.inv(self.map_from_pixels), on_map)
+
+    def pixels_in(self, metres: float) -> float:
+        return float(metres / np.linalg.svdvals(self.metres_from_pixels(np.array(self.size) / 2)).min())
+
+    def check_position(self, near: tuple[float, float] | None, radius: float) -> None:
+        if not radius >= 0:
+            raise InputError(f"the radius must be zero or more metres, not {radius}")
+        if near is None:
+            return
+        if np.shape(near) != (2,):
+            raise InputError(f"the position must be a longitude and a latitude, not {near}")
+        pixel = self.pixels_at(np.array([near], float), LONLAT)[0]
+        if not np.linalg.norm(pixel - pixel.clip(0, self.size)) <= self.pixels_in(radius):
+            longitude, latitude, _ = self.on_earth(np.array([self.size]) / 2)[0]
+            raise InputError(
+                f"longitude {near[0]:g}, latitude {near[1]:g} is not within {radius:g} m of {self.path}, "
+                f"whose middle is at longitude {longitude:.5f}, latitude {latitude:.5f}"
+            )
+
+    def metres_from_pixels(self, pixel: np.ndarray) -> np.ndarray:
+        """The (2, 2) stretch from steps at `pixel` to steps on the ground, whatever the CRS's units."""
+        here, *beside = self.on_earth(pixel + np.array([[0, 0], [1, 0], [0, 1]]), _GEOCENTRIC)
+        steps = np.array(beside) - here
+        if not np.isfinite(steps).all():
+            return np.full((2, 2), np.nan)
+        _, lengths, axes = np.linalg.svd(steps.T)
+        return axes.T * lengths @ axes

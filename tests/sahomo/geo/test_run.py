@@ -1,0 +1,153 @@
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+from PIL import Image
+from rasterio import warp
+from rasterio.transform import GCPTransformer
+
+from kornia_sahomo import InputError, Locator, geometry, locate
+from tests.sahomo.geo.rasters import GRID, UTM, ground, lonlat, shot, write_jpeg, write_raster
+from tests.sahomo.scenes import close_up
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    return write_raster(tmp_path_factory.mktemp("map") / "map.tif", ground())
+
+
+def shift_from_the_ground(source, **georeferencing):
+    """How far a band lies from the reference's green, in its pixels, once GDAL has put it on their grid."""
+    green = np.full(ground().shape[:2], np.nan, np.float32)
+    target = {
+        "dst_transform": GRID,
+        "dst_crs": UTM,
+        "dst_nodata": np.nan,
+        "resampling": warp.Resampling.bilinear,
+    }
+    warp.reproject(source, green, **target, **georeferencing)
+    shown = cv2.erode(np.isfinite(green).astype(np.uint8), np.ones((15, 15)))
+    images = ground()[..., 1].astype(np.float32), np.nan_to_num(green)
+    return np.abs(
+        cv2.findTransformECC(*images, None, cv2.MOTION_TRANSLATION, (3, 30, 1e-6), shown)[1][:, 2]
+    ).max()
+
+
+@pytest.mark.parametrize(("zoom", "degrees", "orientation"), [(2.6, 0, 1), (6, 130, 1), (4, 200, 6)])
+def test_gdal_puts_both_outputs_on_the_ground_to_a_tenth_of_a_pixel(
+    tmp_path, reference, zoom, degrees, orientation
+):
+    frame, truth = shot(zoom, degrees, (0.3, 0.65))
+    locate(write_jpeg(tmp_path / "frame.jpg", frame, None, orientation), reference, tmp_path)
+    with rasterio.open(tmp_path / "frame.warped.tif") as warped:
+        green = warped.read(2, masked=True).astype(np.float32).filled(np.nan)
+        assert (
+            shift_from_the_ground(
+                green, src_transform=warped.transform, src_crs=warped.crs, src_nodata=np.nan
+            )
+            < 0.1
+        )
+        assert np.isfinite(green).sum() == pytest.approx(400 * 300, rel=0.01)
+    with rasterio.open(tmp_path / "frame.gcps.vrt") as controlled:
+        points, crs = controlled.gcps
+        assert (
+            shift_from_the_ground(
+                controlled.read(2).astype(np.float32), gcps=points, src_crs=crs, SRC_METHOD="GCP_TPS"
+            )
+            < 0.1
+        )
+        middle = ~GRID @ GCPTransformer(points, tps=True).xy(150, 200)
+        np.testing.assert_allclose(
+            middle, geometry.transform(truth, np.array([[200, 150]]))[0] + 0.5, atol=0.1
+        )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "nodata"),
+    [("uint16", 5, None), ("float64", 1, None), ("int16", 2, -9), ("uint8", 4, None)],
+)
+def test_the_warped_frame_keeps_its_bands_and_values(tmp_path, reference, dtype, count, nodata):
+    frame = (
+        shot()[0][..., [1, 0, 2, 1, 0][:count]].astype(dtype) | 1
+        if dtype[0] != "f"
+        else shot()[0][..., 1:2] / 7 + 1
+    )
+    path = write_raster(tmp_path / "frame.tif", frame, nodata=nodata, photometric="minisblack")
+    with rasterio.open(path, "r+") as out:
+        out.descriptions, out.scales = [f"band {n}" for n in range(count)], [0.01] * count
+    assert locate(path, reference, tmp_path / "out")[0]
+    with rasterio.open(tmp_path / "out/frame.warped.tif") as warped, rasterio.open(path) as source:
+        for name in ("dtypes", "descriptions", "scales", "colorinterp"):
+            assert getattr(warped, name) == getattr(source, name)
+        shown = warped.read_masks(1) > 0
+        assert shown.sum() == pytest.approx(400 * 300, rel=0.01)
+        assert set(map(tuple, warped.read()[:, shown].T)) <= set(map(tuple, frame.reshape(-1, count)))
+    with rasterio.open(tmp_path / "out/frame.gcps.vrt") as controlled:
+        assert controlled.transform.is_identity and len(controlled.gcps[0]) == 25
+
+
+def test_the_command_goes_past_bad_frames(tmp_path, reference):
+    good = write_jpeg(tmp_path / "kuva ä & <b>.jpg", shot()[0])
+    away = write_jpeg(tmp_path / "away.jpg", close_up("chelsea").template)
+    (tmp_path / "cut.jpg").write_bytes(good.read_bytes()[:9000])
+    (tmp_path / "notes.tif").write_text("no picture")
+
+    def run(*frames):
+        command = sys.executable, "-c", "from kornia_sahomo.cli import main; main()", "locate"
+        arguments = *frames, reference, "--out", "out", "--json"
+        return subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+
+    done = run("cut.jpg", "notes.tif", "lost.png", good.name, away.name)
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert [line["status"] for line in lines] == ["unreadable"] * 3 + ["placed", "refused"]
+    assert done.returncode == 2 and "Traceback" not in done.stderr and "cut.jpg is damaged" in done.stderr
+    again = run(good.name, away.name)
+    assert again.returncode == 1 and list(map(json.loads, again.stdout.splitlines())) == lines[3:]
+    assert run(good.name).returncode == 0
+
+    (feature,) = json.loads((tmp_path / "out/footprints.geojson").read_text())["features"]
+    ring = np.array(feature["geometry"]["coordinates"][0])
+    assert feature["properties"] == {"frame": good.name, "error_m": lines[3]["error_m"]}
+    assert geometry.area(ring - ring[0]) > 0 and (ring[0] == ring[-1]).all()
+    np.testing.assert_allclose(ring[:4].mean(axis=0), lonlat(256, 200), atol=3e-4)
+    rows, columns = np.nonzero(
+        (np.asarray(Image.open(tmp_path / "out/footprints.png")) == (0, 255, 0)).all(axis=-1)
+    )
+    assert abs(rows.mean() - 200 * 1.5625) < 40 and abs(columns.mean() - 256 * 1.5625) < 60
+
+
+def test_a_rerun_does_only_what_has_changed(tmp_path, reference, monkeypatch):
+    frames = [write_jpeg(tmp_path / f"{n}.jpg", shot(degrees=90 * n)[0]) for n in range(3)]
+    first, searched, search = locate(frames, reference, tmp_path / "out"), [], Locator.__call__
+    monkeypatch.setattr(Locator, "__call__", lambda *a, **k: searched.append(1) or search(*a, **k))
+
+    def rerun(**options):
+        searched.clear()
+        return locate(frames, reference, tmp_path / "out", **options), len(searched)
+
+    again, count = rerun()
+    assert count == 0 and [x.to_dict() for x in again] == [x.to_dict() for x in first]
+    (tmp_path / "out/0.warped.tif").unlink()
+    (tmp_path / "out/1.location.json").write_text("{")
+    assert rerun()[1] == 2 and rerun(radius=50)[1] == 3
+    write_jpeg(frames[2], close_up("chelsea").template)
+    assert rerun(radius=50)[1] == 1
+    assert [path.name for path in (tmp_path / "out").glob("2.*")] == ["2.location.json"]
+
+
+def test_frames_of_one_name_and_inputs_in_the_folder_are_all_kept(tmp_path, reference):
+    paths = [tmp_path / name for name in ("a.jpg", "a.jpeg", "b.jpg")]
+    frames = [write_jpeg(path, shot(degrees=90 * n)[0]) for n, path in enumerate(paths)]
+    frames.append(write_raster(tmp_path / "b.warped.tif", shot()[0]))
+    before = [frame.read_bytes() for frame in frames]
+    assert all(locate(frames, reference, tmp_path)) and all(locate(frames[::-1], reference, tmp_path))
+    assert [frame.read_bytes() for frame in frames] == before
+    assert len(list(tmp_path.glob("*.gcps.vrt"))) == 4
+    with pytest.raises(InputError, match="is an input"):
+        locate(tmp_path / "footprints.png", reference, tmp_path)
