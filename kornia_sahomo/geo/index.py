@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ LEAST_SHOWN = 0.7  # of a patch
 
 _BLOCK = 2048, 512  # px; a row of blocks fits GDAL's cache, so strips are decoded once
 _OVERVIEW = 4  # times smaller. It is kept, and the coarser octaves come from it.
+_ENLARGEMENT, _MOST_ENLARGED = 1.6, 1 << 26  # px, which then take 1 GB
 _FINE = 1, 2  # the shrinks that come from the blocks
 _MARGIN = _FINE[-1] * (PATCH - SPACING)
 
@@ -29,7 +31,6 @@ Progress = Callable[[list], Iterable]
 
 class Octave(NamedTuple):
     descriptors: np.ndarray  # (rows, columns, WIDTH) int8, zero in the gaps
-    shrink: int
     reference_from_octave: np.ndarray
 
 
@@ -51,12 +52,10 @@ class Index:
         self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
         self._overview = np.zeros((height // _OVERVIEW, width // _OVERVIEW), np.float32)
         self._encoded: set[tuple[int, int]] = set()
-        self._whole: list[Octave] = []
+        self.octaves, self.enlarged = (lru_cache(2)(method) for method in (self._octaves, self._enlarged))
 
-    def octaves(self, box: Box) -> list[Octave]:
+    def _octaves(self, box: Box) -> list[Octave]:
         """Those that hold a patch within `box`, the finest first."""
-        if box == self.raster.whole and self._whole:
-            return self._whole
         grid = SPACING * _FINE[-1]
         box = box._replace(left=box.left // grid * grid, top=box.top // grid * grid)
         if missing := self._missing(box):
@@ -70,11 +69,16 @@ class Index:
                 descriptors = self._fine[shrink][top : top + rows, left : left + columns]
             else:
                 descriptors, grey = self._describe_in_blocks(grey), shrunk(grey, 2)
-            octaves.append(Octave(descriptors, shrink, box.image_from_view(shrink)))
+            octaves.append(Octave(descriptors, box.image_from_view(shrink)))
             shrink *= 2
-        if box == self.raster.whole:
-            self._whole = octaves
         return octaves
+
+    def _enlarged(self, box: Box) -> list[Octave]:
+        """An octave finer than the pixels, for frames that cover less than a patch, if `box` is not huge."""
+        if min(box.size) < PATCH or np.prod(box.size) > _MOST_ENLARGED:
+            return []
+        grey = cv2.resize(self.raster.read(box), None, fx=_ENLARGEMENT, fy=_ENLARGEMENT)
+        return [Octave(self._describe_in_blocks(grey), box.image_from_view(1 / _ENLARGEMENT))]
 
     def read(self, box: Box, shrink: int) -> np.ndarray:
         """As `Raster.read`, from memory where it can. `box` starts on a multiple of `shrink`."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,21 +22,7 @@ from kornia_sahomo.models.network import Network
 from kornia_sahomo.models.scout import ZOOM_STEP
 from kornia_sahomo.pyramid import Pyramid
 
-
-class Round(NamedTuple):
-    sizes: range  # the frame is shown 64 px across, times each of these powers of the zoom's step
-    octaves: slice
-    examined: int  # how many places that are not strong
-
-
-# The finest octave costs three times as much as all the others, so they go first.
-ROUNDS = (
-    Round(range(3), slice(1, None), 0),
-    Round(range(-1, 3), slice(1), 3),
-    Round(range(3, 6), slice(1, None), 2),
-    Round(range(3, 5), slice(1), 2),
-)
-
+_SMALLEST_FOOTPRINT, _MOST_ZOOM = 48, 8  # px that the plain octaves reach down to; the zoom that is promised
 _STRONG, _WEAK = 0.72, 0.45  # places' scores: examined at once; never examined
 _RIVAL = 0.75  # of the leader's score; a second copy of its ground scores more
 _RIVAL_ZOOM, _ASKEW = 1.35, 0.35  # against the leader: a ratio, and a share of its side
@@ -75,21 +62,32 @@ class Inquiry:
         self._waiting: list[Place] = []
         self._tried: list[np.ndarray] = []
 
-    def run(self, octaves: list[Octave]) -> list[Found]:
+    def run(self, box: Box) -> list[Found]:
         @cache
         def turned(size: int) -> list[Turned]:
-            return [
-                Turned(self.index.scout, self.frame, 64 * ZOOM_STEP**size, shape) for shape in self.shapes
-            ]
+            side = 64 * ZOOM_STEP**size
+            return [Turned(self.index.scout, self.frame, side, shape) for shape in self.shapes]
 
-        for sizes, chosen, examined in ROUNDS:
-            for octave in octaves[chosen]:
-                self._waiting += [p for size in sizes for views in turned(size) for p in views.places(octave)]
+        for octaves, sizes, budget in self._rounds(box):
+            for octave, size in product(octaves, sizes):
+                self._waiting += [place for views in turned(size) for place in views.places(octave)]
             self._waiting.sort(key=lambda place: place.score)
-            self._examine_best(examined)
+            self._examine_best(budget)
             if self._is_decided():
                 break
         return self.found
+
+    def _rounds(self, box: Box) -> Iterator[tuple[list[Octave], range, int]]:
+        """Octaves, the frame's sizes against them, and how many places to examine that are not strong."""
+        octaves = self.index.octaves(box)
+        # The finest octave costs three times as much as all the others, so they go first.
+        yield octaves[1:], range(3), 0
+        yield octaves[:1], range(-1, 3), 3
+        if self.frame.side / _MOST_ZOOM < _SMALLEST_FOOTPRINT:
+            yield self.index.enlarged(box), range(-1, 1), 2
+        # Unlike sensors may agree only in finer detail.
+        yield octaves[1:], range(3, 6), 2
+        yield octaves[:1], range(3, 5), 2
 
     def _is_decided(self) -> bool:
         return bool(self.found) and self.found[0].candidate.support > LIKELY

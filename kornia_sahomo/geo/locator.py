@@ -126,7 +126,7 @@ class Locator:
         stretch, shapes = reference.metres_from_pixels(np.mean(np.reshape(box, (2, 2)), axis=0)), [np.eye(3)]
         if np.linalg.cond(stretch) > _LEAST_STRETCH:
             shapes.append(block_diag(stretch / np.sqrt(np.linalg.det(stretch)), 1))
-        return Inquiry(self.model, self.index, frame, shapes, allows).run(self.index.octaves(box))
+        return Inquiry(self.model, self.index, frame, shapes, allows).run(box)
 
     def _conclude(
         self, found: list[Found], frame: Pyramid, picture_from_frame: np.ndarray, size: geometry.Size

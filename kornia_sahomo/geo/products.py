@@ -105,6 +105,6 @@ def write_control_points(
         vrt.write(draft)
         with rasterio.open(draft, "r+") as out:
             out.gcps = (
-                [GroundControlPoint(*point, id=str(n + 1)) for n, point in enumerate(points)],
+                [GroundControlPoint(*point) for point in points],
                 reference.crs,
             )

@@ -42,7 +42,7 @@ class Box(NamedTuple):
     def size(self) -> geometry.Size:
         return self.right - self.left, self.bottom - self.top
 
-    def image_from_view(self, shrink: int) -> np.ndarray:
+    def image_from_view(self, shrink: float) -> np.ndarray:
         return geometry.translation(self.left, self.top) @ geometry.scaling(shrink)
 
 

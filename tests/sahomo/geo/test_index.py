@@ -31,8 +31,9 @@ def test_each_descriptor_is_of_the_patch_where_its_octave_says(tmp_path, box):
     image = np.tile(ground()[..., 1], 3)[:, :2301] | 1
     index = Locator(write_raster(tmp_path / "map.tif", image)).index
     octaves = index.octaves(box)
-    assert [octave.shrink for octave in octaves][:3] == [1, 2, 4]
-    for descriptors, shrink, reference_from_octave in octaves:
+    assert len(octaves) >= 3
+    for level, (descriptors, reference_from_octave) in enumerate(octaves):
+        shrink = 2**level
         left, top = (reference_from_octave @ [-0.5, -0.5, 1] + 0.5)[:2].astype(int)
         grey = shrunk(image[top : box.bottom, left : box.right] / np.float32(255), shrink)
         with torch.no_grad():

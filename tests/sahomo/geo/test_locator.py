@@ -34,6 +34,11 @@ def test_a_frame_is_found_at_any_heading_and_zoom(locator, zoom, degrees, middle
     assert location.crs == "EPSG:32614" and 0 < location.error_m < 0.6
 
 
+def test_a_small_frame_is_found_at_8x(locator):
+    frame, truth = shot(28, 70, (0.75, 0.8), size=(256, 256))
+    assert corner_error(locator(frame), truth, (256, 256)) < 0.3
+
+
 def test_a_frame_over_the_edge_and_an_inverted_band_are_found(locator):
     frame, truth = shot(4, 60, (0.04, 0.7))
     assert corner_error(locator(frame), truth) < 0.5

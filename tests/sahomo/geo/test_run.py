@@ -58,7 +58,7 @@ def test_gdal_puts_both_outputs_on_the_ground_to_a_tenth_of_a_pixel(
         points, crs = controlled.gcps
         assert (
             shift_from_the_ground(
-                controlled.read(2).astype(np.float32), gcps=points, src_crs=crs, SRC_METHOD="GCP_TPS"
+                controlled.read(2).astype(np.float32), gcps=points, src_crs=crs, MAX_GCP_ORDER=3
             )
             < 0.1
         )
