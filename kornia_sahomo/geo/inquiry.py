@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.alignment.candidates import LIKELY, Candidate
 from kornia_sahomo.alignment.exploration import SAME_PLACE, Exploration, is_same_place
 from kornia_sahomo.alignment.plan import Plan, Seed
+from kornia_sahomo.geo.areas import Area
 from kornia_sahomo.geo.index import Index, Octave
 from kornia_sahomo.geo.raster import Box, shrink_for
 from kornia_sahomo.geo.shortlist import Place, Turned
@@ -46,7 +47,7 @@ class Found(NamedTuple):
 class Inquiry:
     """Collects the distinct places that a frame fits, best first.
 
-    `shapes` are the stretches that may lie between the two, and `allows` rules places in or out.
+    `shapes` are the stretches that may lie between the two.
     """
 
     def __init__(
@@ -55,21 +56,22 @@ class Inquiry:
         index: Index,
         frame: Pyramid,
         shapes: list[np.ndarray],
-        allows: Callable[[np.ndarray], bool],
+        area: Area,
     ) -> None:
-        self.network, self.index, self.frame, self.shapes, self.allows = network, index, frame, shapes, allows
+        self.network, self.index, self.frame, self.shapes, self.area = network, index, frame, shapes, area
         self.found: list[Found] = []
         self._waiting: list[Place] = []
         self._tried: list[np.ndarray] = []
 
-    def run(self, box: Box) -> list[Found]:
+    def run(self) -> list[Found]:
         @cache
         def turned(size: int) -> list[Turned]:
             side = 64 * ZOOM_STEP**size
             return [Turned(self.index.scout, self.frame, side, shape) for shape in self.shapes]
 
-        for octaves, sizes, budget in self._rounds(box):
-            for octave, size in product(octaves, sizes):
+        for octaves, sizes, budget in self._rounds(self.area.box):
+            parts = [part for part in map(self.area.part_of, octaves) if part.descriptors.size]
+            for octave, size in product(parts, sizes):
                 self._waiting += [place for views in turned(size) for place in views.places(octave)]
             self._waiting.sort(key=lambda place: place.score)
             self._examine_best(budget)
@@ -100,6 +102,9 @@ class Inquiry:
                 return
             examined += self._examine(self._waiting.pop())
 
+    def _is_in_area(self, reference_from_frame: np.ndarray) -> bool:
+        return self.area.allows(geometry.transform(reference_from_frame, geometry.corners(self.frame.size)))
+
     def _could_rival(self, start: np.ndarray) -> bool:
         """Whether a place is of the leader's size, and is not the leader seen a little askew."""
         size, leader = self.frame.size, self.found[0].reference_from_frame
@@ -110,7 +115,9 @@ class Inquiry:
         """Returns whether the place was new."""
         frame, start = self.frame, place.reference_from_frame
         known = self._tried + [found.reference_from_frame for found in self.found]
-        if not self.allows(start) or any(is_same_place(frame, start, other, _SAME_SEED) for other in known):
+        if not self._is_in_area(start) or any(
+            is_same_place(frame, start, other, _SAME_SEED) for other in known
+        ):
             return False
         if self._is_decided() and not self._could_rival(start):
             return False
@@ -129,7 +136,7 @@ class Inquiry:
         return True
 
     def _keep(self, new: Found) -> None:
-        if not self.allows(new.reference_from_frame):
+        if not self._is_in_area(new.reference_from_frame):
             return
         ranked = sorted([*self.found, new], key=lambda found: -found.candidate.evidence)
         self.found = []

@@ -6,9 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from safetensors.torch import load_file
@@ -19,11 +17,11 @@ from kornia_sahomo.alignment import verdict
 from kornia_sahomo.alignment.pipeline import conclude
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo import RADIUS
+from kornia_sahomo.geo.areas import Area, areas_for
 from kornia_sahomo.geo.index import Index, Progress
 from kornia_sahomo.geo.inquiry import Found, Inquiry
 from kornia_sahomo.geo.location import Location
-from kornia_sahomo.geo.raster import Box
-from kornia_sahomo.geo.reference import LONLAT, Reference
+from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.geo.shot import Shot, open_frame, read_shot, shot_from_array
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.images import ImageLike
@@ -33,16 +31,9 @@ from kornia_sahomo.models.scout import Scout
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.sahomo import SAHomo
 
-_NEAR_FOOTPRINT = 1.2  # of the frame's side: the largest that is tried before reading everything
 _LEAST_STRETCH = 1.08  # of the reference's pixels on the ground; the scout overlooks less
-
-
-class Area(NamedTuple):
-    """Places that come within `reach` pixels of `middle`, and are at most `footprint` pixels across."""
-
-    middle: np.ndarray
-    reach: float
-    footprint: float
+# More than a pair needs: the best of a whole map's wrong places reaches 5.1 on validation frames.
+_LEAST_SUPPORT = 5.5
 
 
 class Locator:
@@ -91,47 +82,27 @@ class Locator:
             picture_from_frame = np.array([[1, 0, 0], [0, -1, len(grey) - 1], [0, 0, 1]]) @ picture_from_frame
         pyramid = Pyramid(grey, shown)
         with inference(self.model):
-            for area in self._areas(shot, near, radius):
+            for area in areas_for(shot, self.reference, near, radius):
                 location = self._conclude(self._search(pyramid, area), pyramid, picture_from_frame, shot.size)
                 if location.fits is not None:
                     return location
         where = f"within {radius:g} m of the position given" if near else "of the reference"
         return Location("refused", f"no part {where} matches the frame well enough")
 
-    def _areas(self, shot: Shot, near: tuple[float, float] | None, radius: float) -> list[Area]:
-        """Where to search, in turn. The frame's own position may be wrong, so it confines only the first."""
-        reference, side = self.reference, np.sqrt(np.prod(shot.size))
-        everywhere = Area(np.array(reference.size) / 2, np.inf, np.inf)
-        reference.check_position(near, radius)
-        hint = (np.array([near], float), LONLAT) if near else shot.hint
-        pixels = reference.pixels_at(*hint) if hint else None
-        if pixels is None or not np.isfinite(pixels).all():
-            return [everywhere]
-        middle, own = pixels.mean(axis=0), np.ptp(pixels, axis=0).max()
-        area = Area(middle, reference.pixels_in(radius), _NEAR_FOOTPRINT * (own or side))
-        return [area, area._replace(footprint=np.inf) if near else everywhere]
-
     def _search(self, frame: Pyramid, area: Area) -> list[Found]:
-        reference, outline = self.reference, geometry.corners(frame.size)
-        diagonal = np.hypot(*frame.size) / frame.side
-        box = Box.around(area.middle[None], area.reach + diagonal * area.footprint, reference.size)
-        if min(box.size) == 0:
-            return []
-
-        def allows(reference_from_frame: np.ndarray) -> bool:
-            footprint = geometry.transform(reference_from_frame, outline) - area.middle
-            return cv2.pointPolygonTest(footprint.astype(np.float32), (0, 0), True) >= -area.reach
-
         # A camera's pixels are square on the ground, but a map's, in degrees, are not. A frame may be either.
-        stretch, shapes = reference.metres_from_pixels(np.mean(np.reshape(box, (2, 2)), axis=0)), [np.eye(3)]
-        if np.linalg.cond(stretch) > _LEAST_STRETCH:
+        middle = np.reshape(area.box, (2, 2)).mean(axis=0)
+        stretch, shapes = self.reference.metres_from_pixels(middle), [np.eye(3)]
+        if np.isfinite(stretch).all() and np.linalg.cond(stretch) > _LEAST_STRETCH:
             shapes.append(block_diag(stretch / np.sqrt(np.linalg.det(stretch)), 1))
-        return Inquiry(self.model, self.index, frame, shapes, allows).run(box)
+        return Inquiry(self.model, self.index, frame, shapes, area).run()
 
     def _conclude(
         self, found: list[Found], frame: Pyramid, picture_from_frame: np.ndarray, size: geometry.Size
     ) -> Location:
         reference, outline = self.reference, geometry.outer_corners(size)
+        if not found or found[0].candidate.support < _LEAST_SUPPORT:
+            return Location("refused")
         result = conclude(self.model, [place.candidate for place in found], frame)
         if result.reason == verdict.NO_MATCH:
             return Location("refused")
