@@ -18,10 +18,9 @@ from tp3d_apredator.survey.folder import Folder
 from tp3d_apredator.survey.lines import Line, load_line
 from tp3d_apredator.survey.mosaic import choose_grid, make_mosaic, write_geotiff
 from tp3d_apredator.survey.outputs import write_corrections, write_line, write_residuals
-from tp3d_apredator.survey.report import write_report
 from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.tiefile import read_ties, tie_table
-from tp3d_apredator.survey.track import Track
+from tp3d_apredator.survey.track import Track, name_key
 from tp3d_apredator.survey.tying import TieFinder
 from tp3d_apredator.survey.workers import Progress, Workers
 
@@ -61,7 +60,7 @@ def adjust(
     Raises:
         InputError: If a file or option is unusable. A survey with no answer is not an error.
     """
-    paths, held = _paths(lines, "lines"), {path.name.lower() for path in _paths(fixed, "fixed")}
+    paths, held = _paths(lines, "lines"), {name_key(path.name) for path in _paths(fixed, "fixed")}
     _check_options(paths, held, max_shift, raw_as, workers)
     tie_file, model = (None if path is None else Path(path) for path in (ties, weights))
     epsg, at_once = _epsg(crs), _files_at_once(paths)
@@ -94,7 +93,7 @@ def _check_options(
         raise InputError(f"give from 1 to {MAX_LINES:,} lines, not {len(paths):,}")
     if missing := next((path for path in paths if not path.is_file()), None):
         raise InputError(f"{missing} is not a file")
-    if unknown := held - {path.name.lower() for path in paths}:
+    if unknown := held - {name_key(path.name) for path in paths}:
         raise InputError(f"{min(unknown)} is to be held fixed, but is not among the lines")
     if len(held) == len(paths):
         raise InputError("every line is held fixed, which leaves nothing to adjust")
@@ -151,7 +150,7 @@ def _own_ties(
     if folder.has_ties_for(survey):
         pool.progress(f"using {folder.ties}", 1, 1)
         return folder.ties
-    pool.journal = folder.journal, survey
+    pool.keep_journal(folder.journal, survey)
     table = tie_table(track, TieFinder(track, pool, model).find(max_shift))
     table.to_csv(folder.scratch / names.TIES, index=False, errors="replace")
     folder.keep_ties(folder.scratch / names.TIES, survey)
@@ -161,6 +160,8 @@ def _own_ties(
 def _write(
     solved: Solved, result: Adjustment, folder: Folder, epsg: int | None, pool: Workers, at_once: int
 ) -> None:
+    from tp3d_apredator.survey.report import write_report  # Matplotlib waits until the workers are gone.
+
     track, corrections, into = solved.track, solved.solution.corrections, folder.staging
     jobs = [
         partial(write_line, track, corrections, index, into / folder.names[line.path])

@@ -9,6 +9,7 @@ from pathlib import Path
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.io.raw import RAW_SUFFIXES
+from tp3d_apredator.survey.track import name_key
 
 TIES, RESIDUALS, CORRECTIONS = "ties.csv", "residuals.csv", "corrections.csv"
 GEOTIFF, REPORT, SUMMARY = "bathymetry.tif", "report.html", "summary.json"
@@ -19,7 +20,7 @@ class Folder:
     def __init__(self, path: Path, lines: list[Path], raw_as: str, ties: Path | None) -> None:
         """Fails before the work, not after it."""
         self.path, self.ties = path, path / TIES
-        self.journal, self._stamp = path / ".journal.sqlite", path / ".ties.json"
+        self.journal, self._stamp = path / ".journal.jsonl", path / ".ties.json"
         self.scratch = path / ".scratch"
         self.staging = self.scratch / "outputs"
         self.names = {
@@ -28,17 +29,20 @@ class Folder:
         }
         taken = dict.fromkeys((TIES, RESIDUALS, CORRECTIONS, GEOTIFF, REPORT, SUMMARY), "a result")
         for line in lines:
-            if (name := self.names[line].lower()) in taken:
+            if (name := name_key(self.names[line])) in taken:
                 raise InputError(
                     f"{line} and {taken[name]} would both be written as {name}; rename or drop it"
                 )
             taken[name] = str(line)
+        is_ours = self._stamp.exists() or (path / RESIDUALS).exists()
         inputs = {_identity(file): file for file in (*lines, *filter(None, [ties])) if file.exists()}
         for name in (*self.names.values(), RESIDUALS, CORRECTIONS, GEOTIFF, REPORT, SUMMARY):
             if (path / name).is_dir():
                 raise InputError(f"{path / name} is a folder; choose another --out")
             if (path / name).exists() and (same := inputs.get(_identity(path / name))):
                 raise InputError(f"{same} is an input and would be overwritten; choose another --out")
+            if (path / name).exists() and not is_ours:
+                raise InputError(f"{path / name} exists, and is no earlier result; choose another --out")
 
     def __enter__(self) -> "Folder":
         self._is_new = not self.path.exists()
@@ -77,9 +81,9 @@ class Folder:
         self.journal.unlink(missing_ok=True)
 
     def publish(self) -> None:
-        """The summary goes first and comes back last, so that it vouches for the rest."""
+        """The residuals, first, mark the folder as ours. The summary, last, vouches for the rest."""
         (self.path / SUMMARY).unlink(missing_ok=True)
-        for file in sorted(self.staging.iterdir(), key=lambda file: file.name == SUMMARY):
+        for file in sorted(self.staging.iterdir(), key=lambda f: (f.name == SUMMARY, f.name != RESIDUALS)):
             file.replace(self.path / file.name)
 
 

@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from scipy.signal import savgol_filter
+from numpy.polynomial.polynomial import polyfit, polyval
+from scipy.ndimage import gaussian_filter1d
 
 from tp3d_apredator.geometry.cleaning import are_placed, check_projected, drop_all_spikes
 from tp3d_apredator.geometry.scale import covers_an_area
@@ -23,6 +25,7 @@ _VOXEL = 1 / 256
 _JUMP = 0.4  # Neighbouring lines lie further apart than this.
 _LONGEST_GAP = 10.0
 _FEWEST_PINGS, _FEWEST_SOUNDINGS = 40, 500  # In a submap.
+_MOST_SMOOTHED = 1000  # Pings, which bounds the time for a vehicle that hovers.
 _MOST_SPREAD = 20.0  # Soundings further than this from their submap's middle are blunders.
 
 
@@ -60,6 +63,12 @@ class Line:
     @property
     def name(self) -> str:
         return self.path.name
+
+    @cached_property
+    def reach(self) -> float:
+        """How far from the track its outermost soundings lie."""
+        arms = (s.outline[:, :2] - self.centres[s.pings][s.outline[:, 3].astype(int)] for s in self.submaps)
+        return max((float(np.hypot(*arm.T).max()) for arm in arms), default=0.0)
 
 
 def read_line(path: Path, epsg: int | None) -> Soundings:
@@ -137,14 +146,14 @@ def _is_a_gap(centres: np.ndarray, cut: int, width: float, pings: int) -> bool:
 
 
 def _smoothed(centres: np.ndarray, pings: float) -> np.ndarray:
-    window = int(min(max(pings, 9), 2001, len(centres) - 1)) // 2 * 2 + 1
-    if window < 3:
+    """Beyond each end the track is taken to go straight on, so that smoothing does not shorten it."""
+    reach = int(min(max(pings, 9), _MOST_SMOOTHED, len(centres)))
+    if reach < 3:
         return centres
-    # A single pass of a flat window leaves the track's direction ragged.
-    smooth: np.ndarray = savgol_filter(
-        savgol_filter(centres - centres[0], window, 1, axis=0), window, 1, axis=0
-    )
-    return smooth + centres[0]
+    steps, local = np.arange(reach), centres - centres[0]
+    before, after = (polyval(steps - reach, polyfit(steps, end[:reach], 1)).T for end in (local, local[::-1]))
+    smooth: np.ndarray = gaussian_filter1d(np.vstack([before, local, after[::-1]]), reach / 3, 0, truncate=3)
+    return smooth[reach:-reach] + centres[0]
 
 
 def travelled(centres: np.ndarray) -> np.ndarray:

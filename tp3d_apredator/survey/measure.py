@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 
 MAX_YAW = 10.0  # Degrees, between two passes.
 _FEWEST_SOUNDINGS = 200
+COLUMN = 0.009  # In swath widths. Finer soundings only slow the search; the patches use them all.
 _BENDING = 0.3  # In cells: the error that drift within the submaps adds to a rigid fit.
 _GUESS_ERROR = 0.01  # Of a refused motion, as a share of the submap's size.
-_PATCH_CELLS = 18
+_PATCH_WIDTH, _PATCH_CELLS = 0.2, (10, 18)  # A share of the swath, but within these many cells.
 _PATCH_DOUBT, _PATCH_SHIFT = 0.7, 2.0  # In cells. A patch that is looser, or moves further, gives no tie.
 
 
@@ -46,6 +47,13 @@ class Cloud(NamedTuple):
     def take(self, rows: np.ndarray) -> "Cloud":
         return Cloud(self.recorded[rows], self.moved[rows])
 
+    def thinned(self, size: float) -> "Cloud":
+        means, column = voxel_means(self.moved, size, columns=True)
+        sample = np.empty(len(means), int)
+        sample[column] = np.arange(len(column))
+        recorded, moved = self.take(sample)
+        return Cloud(recorded[:, :3] + means - moved[:, :3], np.column_stack([means, moved[:, 3]]))
+
     def trace(self, point: np.ndarray) -> tuple[int, np.ndarray]:
         """The ping that saw a corrected point, and where it recorded it."""
         row = np.argmin((self.moved[:, 0] - point[0]) ** 2 + (self.moved[:, 1] - point[1]) ** 2)
@@ -54,10 +62,23 @@ class Cloud(NamedTuple):
 
 def register_pair(source: Piece, targets: list[Piece], reach: float, weights: Path | None) -> Measured:
     """One tie, in the middle of the overlap."""
-    from tp3d_apredator.registration import register
-
     if not (clouds := within(source, targets, reach)):
         return Measured([], "the submaps share too little seabed")
+    own, other = (cloud.thinned(COLUMN * source.width) for cloud in clouds)
+    whole = _register((own, other), reach, weights)
+    if not whole.reason or not source.corrections.any():
+        return whole
+    # Other ties show that this line can be tied and does drift, and drift bends half a submap less.
+    is_early = own.moved[:, 3] < np.median(own.moved[:, 3])
+    halves = (
+        _register((own.take(rows), other), reach, weights) for rows in (is_early, ~is_early) if rows.any()
+    )
+    return next((half for half in halves if not half.reason), whole)
+
+
+def _register(clouds: tuple[Cloud, Cloud], reach: float, weights: Path | None) -> Measured:
+    from tp3d_apredator.registration import register
+
     own, other = (cloud.moved[:, :3] for cloud in clouds)
     attempt = partial(register, target=other, max_shift=reach, max_yaw=MAX_YAW, model=_model(weights))
     try:
@@ -97,7 +118,8 @@ def measure_patches(source: Piece, targets: list[Piece], margin: float) -> Measu
     nodes = overlay.narrow[0].nodes
     shared = np.flatnonzero(~np.isnan(planes_at(overlay.narrow[1].surface, nodes)[:, HEIGHT]))
     ties = []
-    for rows in _patches(nodes, shared):
+    side = np.clip(_PATCH_WIDTH * source.width / cells[-1], *_PATCH_CELLS)
+    for rows in _patches(nodes, shared, side**2):
         poses = (
             refine(Seabed(own.surface, nodes[rows], own.planes[rows]), other, np.eye(4), 4)
             for own, other in (overlay.narrow, overlay.wide)
@@ -159,12 +181,14 @@ def _load(pieces: list[Piece]) -> Cloud:
     return Cloud(np.concatenate(recorded), np.concatenate(moved))
 
 
-def _patches(nodes: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
-    """Halve along the longest direction until the parts are small."""
-    if len(rows) < 1.4 * _PATCH_CELLS**2:
+def _patches(nodes: np.ndarray, rows: np.ndarray, count: float) -> list[np.ndarray]:
+    """Halve along the longest direction until the parts have about ``count`` nodes."""
+    if len(rows) < 1.4 * count:
         return [rows] if len(rows) else []
     along = nodes[rows, :2] @ np.linalg.eigh(np.cov(nodes[rows, :2].T))[1][:, 1]
-    return [patch for half in np.array_split(rows[np.argsort(along)], 2) for patch in _patches(nodes, half)]
+    return [
+        patch for half in np.array_split(rows[np.argsort(along)], 2) for patch in _patches(nodes, half, count)
+    ]
 
 
 @cache

@@ -61,10 +61,12 @@ class _Part:
         self.track, self.ties, self.axes, self.basis = track, ties, axes, track.basis[:, free]
         covariances = ties.sigma_z[:, None, None] ** 2 if axes == [DZ] else ties.covariance
         offsets = ties.offset[:, axes] / track.width
+        _, self.pairs, counts = np.unique(ties.pair, return_inverse=True, return_counts=True)
         self.graph = Graph(
             self._design(),
             offsets,
             covariances / track.width**2,
+            counts[self.pairs],
             lambda *gap: track.knot_path(*gap)[free] / track.width,
         )
         self.model: Model
@@ -86,8 +88,7 @@ class _Part:
 
     def held_out(self) -> np.ndarray:
         """Each tie's miss when a fifth of the pairs, its own among them, are left out."""
-        pairs = np.unique(self.ties.pair, return_inverse=True)[1]
-        folds = np.random.default_rng(0).permutation(pairs.max() + 1)[pairs] % _FOLDS
+        folds = np.random.default_rng(0).permutation(self.pairs.max() + 1)[self.pairs] % _FOLDS
         misses = self.ties.offset[:, self.axes]
         for fold in np.unique(folds) if self.is_noticeable() else ():
             out = folds == fold

@@ -9,14 +9,14 @@ import pandas as pd
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.survey.ties import Ties
-from tp3d_apredator.survey.track import Track
+from tp3d_apredator.survey.track import Track, name_key
 
 TIES_VERSION = 1
 MAX_TIES = 1_000_000
 _NEEDED = ("source", "target", "x", "y", "dx", "dy")
 _YES, _NO = ("yes", "y", "true", "1", ""), ("no", "n", "false", "0")
 _USUAL_SIGMA = 0.003  # In swath widths, where the cell is blank: about what an eye can match.
-_FURTHEST = 3.0  # In swath widths, from a tie's end to the centre of its ping.
+_FURTHEST = 2.0  # In swath widths, by which a tie's end may lie beyond its ping's outer beams.
 
 
 def as_text(name: str) -> str:
@@ -143,7 +143,7 @@ def _number(cells: dict[str, str], column: str, default: float | None = None) ->
 def _ping(cells: dict[str, str], side: str, point: np.ndarray, track: Track) -> int:
     """The ping with the number given, or else the one whose centre is nearest."""
     name = cells.get(side, "")
-    index = track.line_named.get(name.lower(), track.line_named.get(name.lower().removeprefix("'")))
+    index = track.line_named.get(name_key(name))
     if index is None:
         raise ValueError(f"{name[:80]!r} is not among the lines; give it, or set use to no")
     line = track.lines[index]
@@ -154,6 +154,6 @@ def _ping(cells: dict[str, str], side: str, point: np.ndarray, track: Track) -> 
         ping = np.searchsorted(line.numbers, number)
     else:
         ping = np.hypot(*(line.centres - point).T).argmin()
-    if np.hypot(*(line.centres[ping] - point)) > _FURTHEST * line.width:
+    if np.hypot(*(line.centres[ping] - point)) > line.reach + _FURTHEST * line.width:
         raise ValueError(f"the tie's {side} end lies far from {line.name}")
     return int(track.starts[index] + ping)

@@ -21,6 +21,7 @@ class Piece(NamedTuple):
     centres: np.ndarray
     corrections: np.ndarray
     first_ping: int
+    width: float  # Of its swath.
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Rows of the submap, corrected, and with their pings counted as the survey counts them."""
@@ -39,13 +40,18 @@ def correct(points: np.ndarray, centres: np.ndarray, corrections: np.ndarray) ->
     return moved
 
 
+def name_key(name: str) -> str:
+    """What is left of a file's name after a trip through a table."""
+    return name.encode(errors="replace").decode().strip().lstrip("'").lower()
+
+
 class Track:
     """A leg is a stretch without a jump. A file may hold several, and one may run through several files."""
 
     def __init__(self, lines: list[Line]) -> None:
         self.lines = lines = _in_time_order(lines)
         self.width = float(np.median([line.width for line in lines]))
-        self.line_named = {line.name.lower(): index for index, line in enumerate(lines)}
+        self.line_named = {name_key(line.name): index for index, line in enumerate(lines)}
         counts = [len(line.centres) for line in lines]
         self.starts = np.cumsum([0, *counts])
         self.line = np.repeat(np.arange(len(lines)), counts)  # Like the next three, an entry a ping.
@@ -78,7 +84,13 @@ class Track:
     def piece(self, submap: int, corrections: np.ndarray) -> Piece:
         first, span = int(self.submap_starts[submap]), self.submaps[submap].pings
         pings = slice(first, first + span.stop - span.start)
-        return Piece(self.submaps[submap], self.centres[pings], corrections[pings], first)
+        return Piece(
+            self.submaps[submap],
+            self.centres[pings],
+            corrections[pings],
+            first,
+            self.lines[self.line[first]].width,
+        )
 
     def knot_path(self, gap: float, by_turn: bool) -> np.ndarray:
         """How far along the mission each knot lies, with ``gap`` swaths, or times the turn, between legs."""

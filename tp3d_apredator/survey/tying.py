@@ -58,6 +58,11 @@ class TieFinder:
         self.widths = np.array([line.width for line in track.lines])[track.line[track.submap_starts]]
 
     def find(self, max_shift: float | None = None) -> Ties:
+        self.search(max_shift)
+        return self.refine()
+
+    def search(self, max_shift: float | None = None) -> None:
+        """Register the pairs, in rounds, until one brings no new tie."""
         reaches = _REACH * self.widths if max_shift is None else np.full(len(self.widths), max_shift)
         may_widen, gained = max_shift is None, self._try("registering", self._pairs(reaches), reaches)
         for number in range(2, _ROUNDS + 1):
@@ -67,6 +72,9 @@ class TieFinder:
             elif may_widen:
                 wide, may_widen = _WIDE_REACH * self.widths, False
                 gained = self._try("searching further", self._between_groups(wide), wide)
+
+    def refine(self) -> Ties:
+        """Replace each trusted pair's tie by those of its patches, and list the overlaps that have none."""
         trusted = [attempt for attempt in self._all() if attempt.is_trusted]
         for number in range(1, _PATCH_ROUNDS + 1):
             if number > 1:

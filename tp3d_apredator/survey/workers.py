@@ -2,12 +2,12 @@
 
 import json
 import os
-import sqlite3
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,7 +24,8 @@ class Workers:
     def __init__(self, count: int | None, progress: Progress | None) -> None:
         self.count = count or cpu_count(only_physical_cores=True)
         self.progress: Progress = progress or (lambda stage, done, total: None)
-        self.journal: tuple[Path | str, str] = (":memory:", "")  # Its file, and which survey this is.
+        self._journal, self._survey = Path(os.devnull), ""
+        self._known: dict[tuple[str, str, str], Any] = {}
         self._pool: Any = None
 
     def in_threads(self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
@@ -40,21 +41,25 @@ class Workers:
             pool.shutdown(cancel_futures=True)
         return [future.result() for future in futures]
 
+    def keep_journal(self, path: Path, survey: str) -> None:
+        """From now on add each result to this file, and reuse those that it holds for this survey."""
+        self._journal, self._survey = path, survey
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):  # A kill may have cut it short.
+                of_survey, stage, job, result = json.loads(line)
+                self._known[of_survey, stage, job] = result
+
     def remembered(self, stage: str, method: Callable[..., Any], jobs: dict[str, tuple]) -> list[Any]:
-        """``method`` of each job, as JSON gives it back. No job in the journal is run again."""
-        path, survey = self.journal
-        with closing(sqlite3.connect(path, isolation_level=None)) as journal:
-            journal.execute("PRAGMA synchronous = OFF")  # Enough against a kill, and far quicker.
-            journal.execute("CREATE TABLE IF NOT EXISTS results (survey, stage, job, result)")
-            query = "SELECT job, result FROM results WHERE survey = ? AND stage = ?"
-            results = {job: text for job, text in journal.execute(query, (survey, stage)) if job in jobs}
-            if jobs:
-                self.progress(stage, len(results), len(jobs))
+        """``method`` of each job's arguments. No job in the journal is run again."""
+        results = {job: known for job in jobs if (known := self._known.get((self._survey, stage, job)))}
+        if jobs:
+            self.progress(stage, len(results), len(jobs))
+        with self._journal.open("a") as journal:
             for job, result in self._run(method, {job: jobs[job] for job in jobs if job not in results}):
-                results[job] = json.dumps(result)
-                journal.execute("INSERT INTO results VALUES (?, ?, ?, ?)", (survey, stage, job, results[job]))
+                results[job] = result
+                print("\n" + json.dumps([self._survey, stage, job, result]), end="", file=journal, flush=True)
                 self.progress(stage, len(results), len(jobs))
-        return [json.loads(results[job]) for job in jobs]
+        return [results[job] for job in jobs]
 
     def close(self) -> None:
         if self._pool:
@@ -80,6 +85,8 @@ class Workers:
 
 
 def _start(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the workers.
+
     def leave_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)

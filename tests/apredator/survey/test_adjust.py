@@ -51,6 +51,8 @@ def done(tmp_path_factory):
         with pytest.raises(KeyboardInterrupt):
             adjust(paths, folder / "out", workers=1, progress=stop)
         assert not list((folder / "out").glob("[!.]*"))
+        with (folder / "out/.journal.jsonl").open("a") as journal:
+            journal.write('\n["cut sho')
         result = adjust(paths, folder / "out", workers=1, crs="EPSG:32633")
     return paths, folder / "out", result, calls
 
@@ -182,3 +184,9 @@ def test_bad_input_is_named_before_the_work(done, tmp_path, monkeypatch, extra, 
     with pytest.raises(InputError, match=message):
         adjust([*done[0][:2], path], tmp_path / "out", **options)
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]
+
+
+def test_files_that_are_no_earlier_result_are_not_replaced(done, tmp_path):
+    (tmp_path / "a.csv").write_text("the originals")
+    with pytest.raises(InputError, match="no earlier result"):
+        adjust(done[0], tmp_path)

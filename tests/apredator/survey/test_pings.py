@@ -51,6 +51,11 @@ def test_legs_follow_the_track_and_not_the_files(tmp_path):
     np.testing.assert_allclose([track.along[leg][-1] for leg in track.legs], 640, rtol=0.03)
 
 
+def test_a_gap_in_a_straight_line_does_not_end_its_leg(tmp_path):
+    track = track_of(save(tmp_path, [np.delete(simulated()[1][0], np.s_[70:140], axis=0)]))
+    assert len(track.legs) == 1 and track.along[-1] == pytest.approx(640, rel=0.03)
+
+
 @pytest.mark.parametrize(("starts", "order"), [((900, 0, 300), [1, 2, 0]), ((2, 0, 1), [0, 1, 2])])
 def test_files_go_by_time_if_they_share_a_clock(tmp_path, starts, order):
     paths = [tmp_path / f"{index}.npz" for index in range(3)]

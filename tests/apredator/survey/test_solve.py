@@ -32,7 +32,7 @@ def test_the_fit_and_its_evidence_are_those_of_a_dense_gaussian_process():
     rng = np.random.default_rng(0)
     path, design, offsets = np.arange(7.0), rng.normal(size=(12, 7)), rng.normal(size=(12, 1))
     variances = rng.uniform(0.1, 1, 12)
-    graph = Graph(sparse.csr_array(design), offsets, variances[:, None, None], lambda *_: path)
+    graph = Graph(sparse.csr_array(design), offsets, variances[:, None, None], np.ones(12), lambda *_: path)
     fit = graph.fit(Model(shift=2.0, shift_length=3.0, slack=0.5, smoothness=1), np.ones(12))
     prior = 4 * bessel_matern(path, 3.0, 1)
     total = design @ prior @ design.T + np.diag(variances + 0.25)
@@ -85,6 +85,12 @@ def test_false_ties_are_found_and_change_nothing(tied):
     solution = solve(track, ties._replace(offset=ties.offset + false[:, None] * lies[ties.pair]), [0])
     np.testing.assert_array_equal(solution.kept, ~false)
     assert np.abs(solution.corrections - solve(track, ties.take(~false), [0]).corrections).max() < 0.2
+
+
+def test_a_model_learned_on_part_of_the_survey_serves_all_of_it(tied, monkeypatch):
+    track, needed, ties = tied
+    monkeypatch.setattr("tp3d_apredator.survey.graph._SEARCHED_KNOTS", 30)
+    assert np.sqrt(np.mean((solve(track, ties, [0]).corrections - needed)[:, :2] ** 2)) < 0.5
 
 
 def test_ties_that_are_only_noise_move_nothing(tied):

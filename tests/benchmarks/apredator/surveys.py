@@ -5,6 +5,7 @@ python -m tests.benchmarks.apredator.surveys                # prints the saved r
 """
 
 import sys
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +20,7 @@ from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.surveys import Plan, fit_terrain, simulate_survey
 from tp3d_apredator.data.terrain import load_terrains
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.survey.measure import Measured, overlap_middle, tie, within
+from tp3d_apredator.survey.measure import COLUMN, Measured, overlap_middle, tie, within
 from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.tiefile import read_ties
 from tp3d_apredator.survey.track import correct
@@ -31,13 +32,14 @@ FLAT = "sea_flat_navo_2m"
 GICP_STAGES = ((3.0, 20.0), (1.5, 5.0))  # Voxel and reach, coarse then fine.
 
 
-def gicp_pair(source, targets, reach, stages=GICP_STAGES):
+def gicp_pair(source, targets, reach, polish=False):
     """One tie from small_gicp, weighted by its Hessian. It cannot refuse, which is left to the graph."""
     if not (clouds := within(source, targets, reach)):
         return Measured([], "apart")
+    clouds = clouds if polish else [cloud.thinned(COLUMN * source.width) for cloud in clouds]
     middle = overlap_middle(clouds, transform := np.eye(4))
     own, other = (cloud.moved[:, :3] - middle for cloud in clouds)
-    for voxel, distance in stages:
+    for voxel, distance in GICP_STAGES[polish:]:
         options = {"downsampling_resolution": voxel, "max_correspondence_distance": distance}
         result = small_gicp.align(other, own, init_T_target_source=transform, max_iterations=50, **options)
         transform = result.T_target_source
@@ -55,11 +57,15 @@ def error_with(track, ties, recorded, truths):
     return error(lines, [truth[::7] for truth in truths])
 
 
-def gicp_ties(track, patches):
+def gicp_ties(track):
+    """GICP's ties; and then, to tell our two stages apart, our patches in the pairs that it placed."""
     finder = TieFinder(track, Workers(1, None))
     finder.register = gicp_pair
-    finder.polish = finder.polish if patches else partial(gicp_pair, stages=GICP_STAGES[1:])
-    return finder.find()
+    finder.search()
+    for polish in (partial(gicp_pair, polish=True), finder.polish):
+        twin = deepcopy(finder)
+        twin.polish = polish
+        yield twin.refine()
 
 
 def falsified(ties, groups, rng):
@@ -99,7 +105,7 @@ def measure(terrain, drift, seed):
             row["crossover"] = result.crossover.horizontal_after
             for name, groups in (("false ties", np.arange(len(ties.pair))), ("false pairs", ties.pair)):
                 row[name] = np.mean([score(falsified(ties, groups, rng)) for _ in range(3)])
-            row["GICP"], row["GICP, our patches"] = (score(gicp_ties(track, flag)) for flag in (False, True))
+            row["GICP"], row["GICP, our patches"] = map(score, gicp_ties(track))
     print(row, result.reason, file=sys.stderr)
     return row
 
