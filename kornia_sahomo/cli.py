@@ -110,7 +110,7 @@ def align(
 
 @app.command()
 def locate(
-    frames: Annotated[list[Path], typer.Argument(metavar="FRAME...", help="The images to place.")],
+    frames: Annotated[list[Path], typer.Argument(help="The images to place.")],
     reference: Annotated[Path, typer.Argument(help="A georeferenced image, such as a GeoTIFF.")],
     out: Annotated[
         Path, typer.Option(help="A folder for the warped frames, their control points and the footprints.")

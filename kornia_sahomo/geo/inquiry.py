@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.candidates import LIKELY, Candidate
+from kornia_sahomo.alignment.candidates import Candidate
 from kornia_sahomo.alignment.exploration import SAME_PLACE, Exploration, is_same_place
 from kornia_sahomo.alignment.plan import Plan, Seed
 from kornia_sahomo.geo.areas import Area
 from kornia_sahomo.geo.index import Index, Octave
 from kornia_sahomo.geo.raster import Box, shrink_for
-from kornia_sahomo.geo.shortlist import Place, Turned
+from kornia_sahomo.geo.shortlist import Place, Shortlister
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.images import read_picture
 from kornia_sahomo.models.network import Network
 from kornia_sahomo.models.scout import ZOOM_STEP
 from kornia_sahomo.pyramid import Pyramid
 
+# More than a pair needs: the best of a whole map's wrong places reaches 5.1 on validation frames.
+LEAST_SUPPORT = 5.5
+
 _SMALLEST_FOOTPRINT, _MOST_ZOOM = 48, 8  # px that the plain octaves reach down to; the zoom that is promised
 _STRONG, _WEAK = 0.72, 0.45  # places' scores: examined at once; never examined
 _RIVAL = 0.75  # of the leader's score; a second copy of its ground scores more
 _RIVAL_ZOOM, _ASKEW = 1.35, 0.35  # against the leader: a ratio, and a share of its side
 _SIDES = 96, 176  # px at which SDBM sees a place; the second is for unlike sensors
-_LEAST_STRENGTH, _RIVAL_STRENGTH = 1.5, 3.0  # of its proposals; nine wrong ones in ten stay below 2
-_MOST_EXAMINED = 6  # in a round
+_LEAST_STRENGTH = 1.5  # of its proposals; four wrong ones in five stay below it
+_LARGEST_SIDE = 256  # px at which the leader's ground is looked for
+_MOST_EXAMINED, _MOST_RIVALS = 6, 4  # in a round; of a leader
 _SAME_SEED = 0.15  # of the footprint's side; SDBM bridges more
 _WINDOW_MARGIN, _LONGEST_FOOTPRINT = 0.3, 1100  # of the footprint's side; px, as no stage looks closer
 
@@ -37,7 +39,6 @@ _WINDOW_MARGIN, _LONGEST_FOOTPRINT = 0.3, 1100  # of the footprint's side; px, a
 class Found(NamedTuple):
     candidate: Candidate
     reference_from_window: np.ndarray
-    score: float
 
     @property
     def reference_from_frame(self) -> np.ndarray:
@@ -51,12 +52,7 @@ class Inquiry:
     """
 
     def __init__(
-        self,
-        network: Network,
-        index: Index,
-        frame: Pyramid,
-        shapes: list[np.ndarray],
-        area: Area,
+        self, network: Network, index: Index, frame: Pyramid, shapes: list[np.ndarray], area: Area
     ) -> None:
         self.network, self.index, self.frame, self.shapes, self.area = network, index, frame, shapes, area
         self.found: list[Found] = []
@@ -64,23 +60,18 @@ class Inquiry:
         self._tried: list[np.ndarray] = []
 
     def run(self) -> list[Found]:
-        @cache
-        def turned(size: int) -> list[Turned]:
-            side = 64 * ZOOM_STEP**size
-            return [Turned(self.index.scout, self.frame, side, shape) for shape in self.shapes]
-
+        shortlist = Shortlister(self.index.scout, self.frame, self.shapes)
         for octaves, sizes, budget in self._rounds(self.area.box):
-            parts = [part for part in map(self.area.part_of, octaves) if part.descriptors.size]
-            for octave, size in product(parts, sizes):
-                self._waiting += [place for views in turned(size) for place in views.places(octave)]
-            self._waiting.sort(key=lambda place: place.score)
-            self._examine_best(budget)
-            if self._is_decided():
+            parts = [self.area.part_of(octave) for octave in octaves]
+            places = shortlist(parts, [64 * ZOOM_STEP**size for size in sizes])
+            self._waiting = sorted(self._waiting + places, key=lambda place: place.score)
+            if leading := self._find_leader(budget):
+                self._examine_rivals(leading)
                 break
         return self.found
 
     def _rounds(self, box: Box) -> Iterator[tuple[list[Octave], range, int]]:
-        """Octaves, the frame's sizes against them, and how many places to examine that are not strong."""
+        """Octaves, the frame's sizes against them in steps of zoom, and how many weak places to examine."""
         octaves = self.index.octaves(box)
         # The finest octave costs three times as much as all the others, so they go first.
         yield octaves[1:], range(3), 0
@@ -92,15 +83,38 @@ class Inquiry:
         yield octaves[:1], range(3, 5), 2
 
     def _is_decided(self) -> bool:
-        return bool(self.found) and self.found[0].candidate.support > LIKELY
+        return bool(self.found) and self.found[0].candidate.support >= LEAST_SUPPORT
 
-    def _examine_best(self, budget: int) -> None:
-        examined = 0
-        while self._waiting and examined < _MOST_EXAMINED:
-            least = _WEAK if examined < budget else _STRONG
-            if self._waiting[-1].score < (_RIVAL * self.found[0].score if self._is_decided() else least):
-                return
-            examined += self._examine(self._waiting.pop())
+    def _examine_next(self, least_score: float) -> Place | None:
+        while self._waiting and self._waiting[-1].score >= least_score:
+            if self._examine(place := self._waiting.pop()):
+                return place
+        return None
+
+    def _find_leader(self, budget: int) -> Place | None:
+        """The first place that SA-Homo confirms."""
+        for examined in range(_MOST_EXAMINED):
+            place = self._examine_next(_WEAK if examined < budget else _STRONG)
+            if place is None or self._is_decided():
+                return place
+        return None
+
+    def _examine_rivals(self, leading: Place) -> None:
+        leader, score = self.found[0].candidate, leading.score
+        if not leader.same_picture:
+            # Across sensors the shortlist may miss a second place. The leader's own ground finds it.
+            ground = Pyramid(leader.search.view(leader.placement.homography, self.frame.size))
+            octave_from_frame = (
+                np.linalg.inv(leading.octave.reference_from_octave) @ self.found[0].reference_from_frame
+            )
+            side = ground.side * geometry.magnification(octave_from_frame, ground.size)
+            places = Shortlister(self.index.scout, ground, self.shapes)(
+                [leading.octave], [min(side, _LARGEST_SIDE)]
+            )
+            self._waiting, self._tried = sorted(places, key=lambda place: place.score), []
+            score = max([score, *(place.score for place in places)])
+        for _ in range(_MOST_RIVALS):
+            self._examine_next(_RIVAL * score)
 
     def _is_in_area(self, reference_from_frame: np.ndarray) -> bool:
         return self.area.allows(geometry.transform(reference_from_frame, geometry.corners(self.frame.size)))
@@ -128,12 +142,17 @@ class Inquiry:
         box = Box.around(outline, _WINDOW_MARGIN * footprint, self.index.raster.size, shrink)
         pixels, shown = read_picture(self.index.read(box, shrink))
         reference_from_window = box.image_from_view(shrink)
-        sides = _SIDES[:1] if self._is_decided() or footprint < np.mean(_SIDES) else _SIDES
-        least_strength = _RIVAL_STRENGTH if self._is_decided() else _LEAST_STRENGTH
-        plan = Plan((Seed(np.linalg.inv(reference_from_window) @ start, sides, least_strength),))
+        plan = Plan((self._seed(np.linalg.inv(reference_from_window) @ start, footprint),))
         for candidate in Exploration(self.network, frame, Pyramid(to_grey(pixels, shown), shown), plan).run():
-            self._keep(Found(candidate, reference_from_window, place.score))
+            self._keep(Found(candidate, reference_from_window))
         return True
+
+    def _seed(self, window_from_frame: np.ndarray, footprint: float) -> Seed:
+        if self._is_decided() and self.found[0].candidate.same_picture:  # its rival would be as plain
+            return Seed(window_from_frame, _SIDES[:1], 2 * _LEAST_STRENGTH)
+        # A rival must not be lost for falling just short of what the leader just reached.
+        least_strength = _LEAST_STRENGTH / (2 if self._is_decided() else 1)
+        return Seed(window_from_frame, _SIDES[:1] if footprint < np.mean(_SIDES) else _SIDES, least_strength)
 
     def _keep(self, new: Found) -> None:
         if not self._is_in_area(new.reference_from_frame):

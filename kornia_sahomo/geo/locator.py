@@ -19,7 +19,7 @@ from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo import RADIUS
 from kornia_sahomo.geo.areas import Area, areas_for
 from kornia_sahomo.geo.index import Index, Progress
-from kornia_sahomo.geo.inquiry import Found, Inquiry
+from kornia_sahomo.geo.inquiry import LEAST_SUPPORT, Found, Inquiry
 from kornia_sahomo.geo.location import Location
 from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.geo.shot import Shot, open_frame, read_shot, shot_from_array
@@ -32,8 +32,6 @@ from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.sahomo import SAHomo
 
 _LEAST_STRETCH = 1.08  # of the reference's pixels on the ground; the scout overlooks less
-# More than a pair needs: the best of a whole map's wrong places reaches 5.1 on validation frames.
-_LEAST_SUPPORT = 5.5
 
 
 class Locator:
@@ -101,7 +99,7 @@ class Locator:
         self, found: list[Found], frame: Pyramid, picture_from_frame: np.ndarray, size: geometry.Size
     ) -> Location:
         reference, outline = self.reference, geometry.outer_corners(size)
-        if not found or found[0].candidate.support < _LEAST_SUPPORT:
+        if not found or found[0].candidate.support < LEAST_SUPPORT:
             return Location("refused")
         result = conclude(self.model, [place.candidate for place in found], frame)
         if result.reason == verdict.NO_MATCH:

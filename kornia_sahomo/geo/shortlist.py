@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -27,6 +30,21 @@ _CHUNK = 4096  # of the reference's patches, whose scores stay in the cache
 class Place(NamedTuple):
     score: float
     reference_from_frame: np.ndarray
+    octave: Octave
+
+
+class Shortlister:
+    """`shapes` are the stretches that may lie between the frame and the reference."""
+
+    def __init__(self, scout: Scout, frame: Pyramid, shapes: list[np.ndarray]) -> None:
+        self._turned = cache(lambda side: [Turned(scout, frame, side, x) for x in shapes])
+
+    def __call__(self, octaves: list[Octave], sides: Iterable[float]) -> list[Place]:
+        """The frame is shown `sides` px across."""
+        pairs = product([octave for octave in octaves if octave.descriptors.size], sides)
+        return [
+            place for octave, side in pairs for views in self._turned(side) for place in views.places(octave)
+        ]
 
 
 class Turned:
@@ -79,12 +97,8 @@ class Turned:
             turn, hit = np.unravel_index(index, scores.shape)
             octave_from_view = geometry.translation(*STRIDE * origins[turn, hit, ::-1])
             view_from_frame = np.linalg.inv(self.frame_from_views[turn])
-            places.append(
-                Place(
-                    float(scores[turn, hit]),
-                    octave.reference_from_octave @ octave_from_view @ view_from_frame,
-                )
-            )
+            reference_from_frame = octave.reference_from_octave @ octave_from_view @ view_from_frame
+            places.append(Place(float(scores[turn, hit]), reference_from_frame, octave))
         return places
 
     def _hits(self, descriptors: np.ndarray) -> np.ndarray:

@@ -150,6 +150,10 @@ def test_two_equal_places_are_ambiguous(twice):
     )
 
 
+def test_two_equal_places_are_ambiguous_across_sensors_too(twice):
+    assert Locator(twice)(np.abs(shot()[0][..., 0] - 110.0)).status == "ambiguous"
+
+
 def test_each_kind_of_position_chooses_between_them_and_spares_the_rest(twice, tmp_path):
     (frame, truth), blocks = shot(), []
     locator = Locator(twice, progress=lambda missing: blocks.extend(missing) or missing)
