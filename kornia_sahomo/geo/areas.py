@@ -46,8 +46,8 @@ def areas_for(
     own = reference.pixels_at(*shot.hint) if shot.hint else np.full((1, 2), np.nan)
     extent = np.nan_to_num(np.ptp(own, axis=0))
     footprint = _LARGEST_FOOTPRINT * np.hypot(*(extent if extent.all() else shot.size))
-    middle = reference.pixels_at(np.array([near], float), LONLAT)[0] if near else own.mean(axis=0)
-    areas = [] if near else [Area(np.array(reference.size) / 2, np.inf, reference.whole)]
+    middle = reference.pixels_at(np.array([near], float), LONLAT)[0] if near is not None else own.mean(axis=0)
+    areas = [] if near is not None else [Area(np.array(reference.size) / 2, np.inf, reference.whole)]
     if np.isfinite(middle).all():
         reach = reference.pixels_in(radius)
         areas.insert(0, Area(middle, reach, Box.around(middle[None], reach + footprint, reference.size)))

@@ -47,7 +47,10 @@ class Folder:
     def __init__(self, path: Path, reference: Path, frames: list[Path], settings: dict[str, Any]) -> None:
         self.path, self.geojson, self.picture = path, path / "footprints.geojson", path / "footprints.png"
         self._inputs = {_identity(file) for file in (reference, *frames) if file.is_file()}
-        self._shared = {"reference": fingerprint(reference), "settings": json.loads(json.dumps(settings))}
+        self._shared = {
+            "reference": fingerprint(reference),
+            "settings": json.loads(json.dumps(settings, default=lambda array: array.tolist())),
+        }
         if clash := next(filter(self._is_input, (self.geojson, self.picture)), None):
             raise InputError(f"{clash} is an input and would be overwritten; choose another folder")
         path.mkdir(parents=True, exist_ok=True)

@@ -67,9 +67,8 @@ class Locator:
     ) -> Location:
         """Find one frame, a path or an array. `near` (longitude, latitude) confines it to `radius` metres."""
         if isinstance(frame, str | os.PathLike):
-            return replace(
-                self(read_shot(open_frame(Path(frame), bands)), near=near, radius=radius), frame=str(frame)
-            )
+            location = self(read_shot(open_frame(Path(frame), bands)), near=near, radius=radius)
+            return replace(location, frame=str(frame))
         shot = frame if isinstance(frame, Shot) else shot_from_array(frame)
         grey, shown = to_grey(*shot.picture), shot.picture.shown
         if doubt := verdict.doubt_about_image(grey, "frame"):
@@ -84,7 +83,7 @@ class Locator:
                 location = self._conclude(self._search(pyramid, area), pyramid, picture_from_frame, shot.size)
                 if location.fits is not None:
                     return location
-        where = f"within {radius:g} m of the position given" if near else "of the reference"
+        where = "of the reference" if near is None else f"within {radius:g} m of the position given"
         return Location("refused", f"no part {where} matches the frame well enough")
 
     def _search(self, frame: Pyramid, area: Area) -> list[Found]:
@@ -113,9 +112,8 @@ class Locator:
             reason = "the frame is ambiguous: it fits more than one place about equally well"
             return Location("ambiguous", reason, fits=fits)
         if result.homography is None or result.corner_error is None:
-            return Location(
-                "refused", "the frame matches, but with too little detail to fix its corners", fits=fits
-            )
+            reason = "the frame matches, but with too little detail to fix its corners"
+            return Location("refused", reason, fits=fits)
         homography = best.reference_from_window @ result.homography @ picture_from_frame
         metres = np.sqrt(np.linalg.det(reference.metres_from_pixels(middles[0])))
         return Location(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 import rasterio
 import rasterio.shutil
@@ -19,10 +20,13 @@ from kornia_sahomo.geo.reference import GDAL_FROM_PIXELS, Reference
 from kornia_sahomo.io.files import whole_file
 
 _TILE = 256
+_COMPRESSION = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
 _CONTROL_POINTS = 5  # along each side: enough for GDAL's cubic to follow a tilt
 
 
-def write_warped(frame: Raster, reference: Reference, reference_from_stored: np.ndarray, path: Path) -> None:
+def write_warped(
+    frame: Raster, values: np.ndarray, reference: Reference, reference_from_stored: np.ndarray, path: Path
+) -> None:
     """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel."""
     outline = geometry.transform(reference_from_stored, geometry.outer_corners(frame.size))
     pitch = geometry.magnification(reference_from_stored, frame.size)
@@ -30,21 +34,10 @@ def write_warped(frame: Raster, reference: Reference, reference_from_stored: np.
     reference_from_out = geometry.translation(*outline.min(axis=0) + 0.5) @ geometry.scaling(pitch)
     gdal_stored_from_out = GDAL_FROM_PIXELS @ np.linalg.inv(reference_from_stored) @ reference_from_out
     geotransform = reference.map_from_pixels @ reference_from_out @ np.linalg.inv(GDAL_FROM_PIXELS)
-    source, values = frame.dataset, frame.read_bands()
+    source = frame.dataset
     nodata = np.nan if source.nodata is None and values.dtype.kind == "f" else source.nodata
-    shown = values.any(axis=0) if frame.black_collar else None
-    if (
-        MaskFlags.per_dataset in source.mask_flag_enums[0]
-        and MaskFlags.alpha not in source.mask_flag_enums[0]
-    ):
-        shown = source.dataset_mask() > 0
-    options = {
-        "tiled": True,
-        "compress": "deflate",
-        "zlevel": 1,
-        "bigtiff": "if_safer",
-        "photometric": "minisblack",
-    }
+    shown = _shown(frame, values)
+    options = _COMPRESSION | {"photometric": "minisblack"}
     if source.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue):
         options["photometric"] = "rgb"
     layout = width, height, source.count, reference.crs, Affine(*geotransform[:2].flat), values.dtype, nodata
@@ -57,13 +50,23 @@ def write_warped(frame: Raster, reference: Reference, reference_from_stored: np.
         for top in range(0, height, _TILE):
             rows = np.arange(top, min(top + _TILE, height))
             nearest, inside = _nearest(gdal_stored_from_out, frame.size, np.arange(width), rows[:, None])
-            if shown is not None:
-                inside &= shown.take(nearest)
+            valid = inside if shown is None else inside & shown.take(nearest)
             warped = values.reshape(len(values), -1).take(nearest, axis=1)
-            np.copyto(warped, nodata or 0, "unsafe", ~inside)
-            out.write(warped, window=Window(0, top, width, len(rows)))
+            window = Window(0, top, width, len(rows))
+            np.copyto(warped, nodata or 0, "unsafe", ~(inside if nodata is None else valid))
+            out.write(warped, window=window)
             if nodata is None:  # any value may be the frame's own
-                out.write_mask(inside, window=Window(0, top, width, len(rows)))
+                out.write_mask(valid, window=window)
+
+
+def _shown(frame: Raster, values: np.ndarray) -> np.ndarray | None:
+    """False in the gaps that no nodata value marks."""
+    if frame.black_collar:  # black within the picture is a value like any other
+        black = ~values.any(axis=0)
+        regions = cv2.connectedComponents(black.view(np.uint8))[1]
+        return ~(black & np.isin(regions, regions[[0, 0, -1, -1], [0, -1, 0, -1]]))
+    masked = MaskFlags.per_dataset in frame.dataset.mask_flag_enums[0]
+    return frame.dataset.read_masks(1) > 0 if masked else None
 
 
 def _nearest(
@@ -81,12 +84,8 @@ def _describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWrit
     if source.colorinterp[0] == ColorInterp.palette:
         out.write_colormap(1, source.colormap(1))
     out.colorinterp = source.colorinterp
-    out.descriptions, out.units, out.scales, out.offsets = (
-        source.descriptions,
-        source.units,
-        source.scales,
-        source.offsets,
-    )
+    for name in ("descriptions", "units", "scales", "offsets"):
+        setattr(out, name, getattr(source, name))
 
 
 def write_control_points(
@@ -104,7 +103,4 @@ def write_control_points(
         root[:] = [element for element in root if element.tag not in ("SRS", "GeoTransform", "GCPList")]
         vrt.write(draft)
         with rasterio.open(draft, "r+") as out:
-            out.gcps = (
-                [GroundControlPoint(*point) for point in points],
-                reference.crs,
-            )
+            out.gcps = [GroundControlPoint(*point) for point in points], reference.crs

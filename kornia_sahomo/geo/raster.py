@@ -48,9 +48,7 @@ class Box(NamedTuple):
 
 @contextmanager
 def gdal_settings() -> Iterator[None]:
-    # Without the second, a truncated JPEG reads as half a picture.
-    settings = {"GDAL_CACHEMAX": _CACHE_BYTES, "GDAL_ERROR_ON_LIBJPEG_WARNING": True}
-    with rasterio.Env(**settings), warnings.catch_warnings():
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         yield
 
@@ -62,6 +60,8 @@ def reading(path: Path) -> Iterator[None]:
             yield
     except RasterioError as error:
         raise InputError(f"{path} is damaged, or is not an image") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"{str(path)!a} cannot be opened, as GDAL takes only names in UTF-8") from error
 
 
 def shrunk(grey: np.ndarray, factor: int) -> np.ndarray:
@@ -113,7 +113,8 @@ class Raster:
                 self._palette = np.where(table[:, 3] > 0, table[:, :3] @ LUMA, np.nan)
             self._masked = dataset.mask_flag_enums[self.bands[0] - 1] != [MaskFlags.all_valid]
             # Warping leaves a black collar, which many files do not declare.
-            self.black_collar = not self._masked and any(
+            plain = not self._masked and self._palette is None
+            self.black_collar = plain and any(
                 not dataset.read(self.bands, window=((y, y + 1), (x, x + 1))).any()
                 for x, y in geometry.corners(self.size).astype(int).tolist()
             )

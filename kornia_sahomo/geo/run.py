@@ -79,14 +79,14 @@ def locate(
                 return replace(known, frame=str(path))
             files = folder.clear(path) if folder and path.is_file() else None
             frame = open_frame(path, frame_bands)
-            shot = read_shot(frame)
+            shot, values = read_shot(frame), frame.read_bands() if files else None
         except InputError as error:
             return Location("unreadable", str(error), str(path))
         location = replace(locator()(shot, near=near, radius=radius), frame=str(path))
         if folder and files:
-            if location.homography is not None:
+            if location.homography is not None and values is not None:
                 reference_from_stored = location.homography @ np.linalg.inv(shot.stored_from_frame)
-                write_warped(frame, base, reference_from_stored, files.warped)
+                write_warped(frame, values, base, reference_from_stored, files.warped)
                 write_control_points(frame, base, reference_from_stored, files.control_points)
             folder.record(path, files, location)
         return location

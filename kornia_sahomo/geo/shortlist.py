@@ -84,10 +84,9 @@ class Turned:
         texture = F.avg_pool2d(F.avg_pool2d(F.pad(slopes, (0, 1, 0, 1)), STRIDE).sqrt(), PATCH // STRIDE, 1)
         squares = F.avg_pool2d(texture * self.usable[:, None], 2).flatten(1)
         chosen = squares.topk(min(_SQUARES, self.cells**2)).indices
-        corners = chosen // self.cells * 4 * self.cells + chosen % self.cells * 2
-        return (corners[..., None] + corners.new_tensor([0, 1, 2 * self.cells, 2 * self.cells + 1])).flatten(
-            1
-        )
+        across = 2 * self.cells
+        corners = 2 * (chosen // self.cells * across + chosen % self.cells)
+        return (corners[..., None] + corners.new_tensor([0, 1, across, across + 1])).flatten(1)
 
     def places(self, octave: Octave) -> list[Place]:
         origins = self._hits(octave.descriptors)
@@ -109,9 +108,8 @@ class Turned:
         best = queries.new_empty(len(_TURNS), height * width)
         for top in range(0, height, rows):
             chunk = torch.from_numpy(descriptors[top : top + rows]).to(queries).flatten(0, 1)
-            best[:, top * width : (top + rows) * width] = (
-                (queries @ chunk.T).view(len(_TURNS), -1, len(chunk)).amax(dim=1)
-            )
+            scores = (queries @ chunk.T).view(len(_TURNS), -1, len(chunk))
+            best[:, top * width : (top + rows) * width] = scores.amax(dim=1)
         found = best.topk(min(_HITS, height * width)).indices.cpu().numpy()
         cells = np.stack(np.divmod(found, width), axis=-1)
         theirs = torch.from_numpy(descriptors[cells[..., 0], cells[..., 1]]).to(self.queries)
@@ -131,7 +129,5 @@ class Turned:
         agreement = np.take_along_axis(likeness, nearby, axis=-1).max(axis=-1)
         counted = np.take_along_axis(self.usable.flatten(1).cpu().numpy(), nearby[..., 4], axis=1)
         counted &= theirs.any(axis=-1).reshape(counted.shape)
-        total, count = (
-            values.reshape(*cells.shape[:3]).sum(axis=-1) for values in (agreement * counted, counted)
-        )
+        total, count = (x.reshape(cells.shape[:3]).sum(axis=-1) for x in (agreement * counted, counted))
         return total / np.maximum(count, 1) ** _DISCOUNT

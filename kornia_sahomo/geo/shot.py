@@ -52,9 +52,9 @@ def read_shot(raster: Raster) -> Shot:
         grey = raster.read(raster.whole, shrink)
         tags = dataset.tags() | dataset.tags(ns="EXIF")
         gcps, gcps_crs = dataset.gcps
-        placed = not dataset.transform.is_identity
+        placed = bool(dataset.crs) and not dataset.transform.is_identity
         hint = _gps_position(tags)
-        if placed and dataset.crs:
+        if placed:
             outline = geometry.transform(map_from_pixels(dataset.transform), geometry.corners(raster.size))
             hint = outline, dataset.crs
         elif gcps and gcps_crs:

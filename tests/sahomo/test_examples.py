@@ -18,6 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("track", "x = 160\ntarget at x = 145\ntarget at x = 130"),
         ("gradient", "[6, -4]"),
         ("onnx", "[90, 40]"),
+        ("locate", "500400.0 E, 5199800.0 N"),
     ],
 )
 def test_example(name, words, capsys):

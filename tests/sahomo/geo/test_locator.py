@@ -143,7 +143,9 @@ def test_corners_are_those_of_the_frame_as_a_viewer_shows_it(tmp_path, locator, 
 
 
 def test_two_equal_places_are_ambiguous(twice):
-    location = Locator(twice)(shot()[0])
+    locator = Locator(twice)
+    location = locator(shot()[0])
+    assert all(locator(shot()[0], near=fit) for fit in location.fits)
     assert location.status == "ambiguous" and "ambiguous" in location.reason and location.corners is None
     np.testing.assert_allclose(
         sorted(location.fits.tolist()), [lonlat(256, 200), lonlat(2605, 403)], atol=4e-4

@@ -92,6 +92,24 @@ def test_the_warped_frame_keeps_its_bands_and_values(tmp_path, reference, dtype,
         assert controlled.transform.is_identity and len(controlled.gcps[0]) == 25
 
 
+@pytest.mark.parametrize("mode", ["RGBA", "P", "RGB"])
+def test_the_warped_frame_keeps_its_gaps_and_its_black(tmp_path, reference, mode):
+    frame = np.dstack([shot()[0] | 8, np.full((300, 400), 255, np.uint8)])
+    frame[130:170, 160:240, :3] = frame[:50, :100] = 0
+    Image.fromarray(frame if mode == "RGBA" else frame[..., :3]).convert(mode).save(tmp_path / "a.png")
+    assert locate(tmp_path / "a.png", reference, tmp_path)[0]
+    with rasterio.open(tmp_path / "a.warped.tif") as warped, rasterio.open(tmp_path / "a.png") as source:
+        assert (warped.dataset_mask() > 0).sum() == pytest.approx(120_000 - 5000 * (mode != "P"), abs=1200)
+        assert warped.colorinterp == source.colorinterp
+        assert mode != "P" or warped.colormap(1)[40] == source.colormap(1)[40]
+
+
+def test_stray_bytes_in_a_jpeg_do_no_harm(tmp_path, reference):
+    path = write_jpeg(tmp_path / "a.jpg", shot()[0])
+    path.write_bytes(path.read_bytes().replace(b"\xff\xda", b"\0\0\xff\xda", 1))
+    assert locate(path, reference)[0]
+
+
 def test_the_command_goes_past_bad_frames(tmp_path, reference):
     good = write_jpeg(tmp_path / "kuva ä & <b>.jpg", shot()[0])
     away = write_jpeg(tmp_path / "away.jpg", close_up("chelsea").template)
