@@ -9,13 +9,14 @@ from scipy.spatial import cKDTree
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.scale import choose_cells, covers_an_area
-from tp3d_apredator.geometry.surface import HEIGHT, planes_at
+from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
 from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.geometry.voxels import voxel_means
 from tp3d_apredator.pose.refine import refine
 from tp3d_apredator.pose.seabed import Overlay, Seabed
 from tp3d_apredator.pose.views import CELL
 from tp3d_apredator.survey.bending import unbend
+from tp3d_apredator.survey.ripples import without_ripples
 from tp3d_apredator.survey.track import Piece
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MAX_YAW = 10.0  # Degrees, between two passes.
 _FEWEST_SOUNDINGS = 200
 COLUMN = 0.009  # In swath widths. Finer soundings only slow the search; the patches use them all.
+_RIPPLE = 0.2  # In swath widths along the track.
 _BENDING = 0.3  # In cells: the error that drift within the submaps adds to a rigid fit.
 _GUESS_ERROR = 0.01  # Of a refused motion, as a share of the submap's size.
 _PATCH_WIDTH, _PATCH_CELLS = 0.2, (10, 18)  # A share of the swath, but within these many cells.
@@ -113,6 +115,9 @@ def measure_patches(source: Piece, targets: list[Piece], margin: float) -> Measu
     local = [cloud.moved[:, :3] - origin for cloud in clouds]
     if not (cells := choose_cells(local)):
         return Measured([])
+    for side in range(2):
+        other = fit_surface(local[1 - side], cells[-1])
+        local[side] = without_ripples(local[side], clouds[side].moved[:, 3], other, _RIPPLE * source.width)
     unit = cells[-1] / CELL
     overlay = Overlay([points / unit for points in local])
     nodes = overlay.narrow[0].nodes

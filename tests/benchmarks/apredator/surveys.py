@@ -106,7 +106,7 @@ def measure(terrain, drift, seed):
             for name, groups in (("false ties", np.arange(len(ties.pair))), ("false pairs", ties.pair)):
                 row[name] = np.mean([score(falsified(ties, groups, rng)) for _ in range(3)])
             row["GICP"], row["GICP, our patches"] = map(score, gicp_ties(track))
-    print(row, result.reason, file=sys.stderr)
+    print(pd.Series(row).to_json(double_precision=2), result.reason, file=sys.stderr)
     return row
 
 
