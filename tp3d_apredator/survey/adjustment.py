@@ -127,8 +127,8 @@ def _load(paths: list[Path], folder: Folder, epsg: int | None, pool: Workers, at
     raw = [path for path in paths if path.suffix.lower() in RAW_SUFFIXES]
     stages = {
         "reading": [path for path in paths if path not in raw],
-        "locating": raw[:1],
-        "converting": raw[1:],
+        "reading the first raw file": raw[:1],
+        "reading raw files": raw[1:],
     }
     for stage, some in stages.items():
         jobs = [partial(load_line, path, folder.scratch / str(paths.index(path)), epsg) for path in some]

@@ -144,6 +144,8 @@ def _warnings(solved: Solved, lines: list[LineReport]) -> list[str]:
             warnings.append(f"{line.name} has no trustworthy tie and {fate}: {line.reason}")
         elif line.ties and line.guessed > _MOSTLY_GUESSED and not line.fixed and line.largest_shift:
             warnings.append(f"{line.guessed:.0%} of {line.name} is over two swaths from its nearest tie")
+    if untimed := [line.name for line in track.lines if line.has_unreadable_times]:
+        warnings.append(f"times are not numbers or ISO dates, so they were ignored: {', '.join(untimed)}")
     if unordered := [line.name for line in lines if line.pings_from == BY_POSITION and line.ties]:
         warnings.append(
             f"rows are not in ping order, so they were taken along the line: {', '.join(unordered)}"

@@ -51,6 +51,7 @@ class Line:
     soundings: int
     epsg: int | None
     found_by: str
+    has_unreadable_times: bool
     width: float
     spacing: float  # Between neighbouring soundings, or pings if those are further apart.
     numbers: np.ndarray
@@ -85,6 +86,7 @@ def load_line(path: Path, folder: Path, epsg: int | None) -> Line:
     check_projected(soundings.xyz[np.flatnonzero(trusted)[::step]], str(path))
     pings = find_pings(soundings, placed, trusted)
     xyz, epsg = soundings.xyz, soundings.epsg
+    has_unreadable_times = soundings.time is not None and bool(np.isnan(soundings.time).all())
     del soundings
     folder.mkdir()
     np.save(folder / "pings.npy", pings.of_row)
@@ -109,6 +111,7 @@ def load_line(path: Path, folder: Path, epsg: int | None) -> Line:
         len(xyz),
         epsg,
         pings.found_by,
+        has_unreadable_times,
         width,
         spacing,
         pings.numbers,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tp3d_apredator.survey.graph import Graph, Model
+from tp3d_apredator.survey.graph import Graph
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import DZ, YAW, Track, correct
 
@@ -24,7 +24,10 @@ class Solution(NamedTuple):
 
 
 def solve(track: Track, ties: Ties, fixed: Collection[int] = (), validate: bool = False) -> Solution:
-    """``fixed`` are indexes of lines. They, and lines with no tied leg, get no correction."""
+    """``fixed`` are indexes of lines. They, and lines with no tied leg, get no correction.
+
+    ``validate`` also solves with pairs left out, and keeps the depths as they are unless that bears them out.
+    """
     is_fixed = np.isin(track.line, list(fixed))
     kept = ties.use & ~(is_fixed[ties.source] & is_fixed[ties.target])
     corrections, held_out = np.zeros((len(track.line), 4)), np.full(ties.offset.shape, np.nan)
@@ -36,10 +39,14 @@ def solve(track: Track, ties: Ties, fixed: Collection[int] = (), validate: bool 
         part = _Part(track, ties.take(rows), free, axes)
         if axes != [DZ]:
             kept[rows] = part.weights > 0
-        if part.is_noticeable():
+        misses, is_needed = part.ties.offset[:, axes], part.is_noticeable()
+        if is_needed and validate:
+            left = part.held_out()
+            is_needed = axes != [DZ] or part.predicts(left)
+            misses = left if is_needed else misses
+        if is_needed:
             corrections += part.corrections(part.weights)
-        if validate:
-            held_out[rows[:, None], axes] = part.held_out()
+        held_out[rows[:, None], axes] = misses if validate else np.nan
     held_out[~kept] = np.nan
     groups = _groups(track, ties.take(kept))
     corrections[~np.isin(track.line, track.line[groups[track.leg] >= 0])] = 0
@@ -69,7 +76,6 @@ class _Part:
             counts[self.pairs],
             lambda *gap: track.knot_path(*gap)[free] / track.width,
         )
-        self.model: Model
         self.model, self.weights = self.graph.learn()
         if axes != [DZ]:  # The design is linear in the turns, and this is the rest of their effect.
             fit = self.graph.fit(self.model, self.weights)
@@ -90,11 +96,16 @@ class _Part:
         """Each tie's miss when a fifth of the pairs, its own among them, are left out."""
         folds = np.random.default_rng(0).permutation(self.pairs.max() + 1)[self.pairs] % _FOLDS
         misses = self.ties.offset[:, self.axes]
-        for fold in np.unique(folds) if self.is_noticeable() else ():
+        for fold in np.unique(folds):
             out = folds == fold
             left = remaining(self.track, self.ties.take(out), self.corrections(self.weights * ~out))
             misses[out] = left[:, self.axes]
         return misses
+
+    def predicts(self, held_out: np.ndarray) -> bool:
+        """Whether the fit holds for unseen ties. Splines can chase refraction, but not foresee it."""
+        before, after = (np.sum(m[self.weights > 0] ** 2) for m in (self.ties.offset[:, self.axes], held_out))
+        return bool(self.pairs.max() < 2 * _FOLDS or after < before / 2)
 
     def _spread(self, knots: np.ndarray) -> np.ndarray:
         corrections = np.zeros((self.basis.shape[0], 4))

@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import cKDTree
 
-from tp3d_apredator.survey.measure import Measured, measure_patches, register_pair
+from tp3d_apredator.survey.clouds import Measured
+from tp3d_apredator.survey.measure import register_pair
 from tp3d_apredator.survey.overlaps import Pair, find_pairs
+from tp3d_apredator.survey.patches import measure_patches
 from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.ties import CONTRADICTED, Ties
 from tp3d_apredator.survey.track import Piece, Track
@@ -19,9 +21,7 @@ from tp3d_apredator.survey.workers import Workers
 
 # Lengths are in swath widths.
 _REACH, _WIDE_REACH, _RETRY_REACH, _PATCH_MARGIN = 0.4, 1.5, 0.25, 0.01
-_RETRY_AFTER = (
-    0.03  # A refused pair is tried again once its two sides have moved this far against each other.
-)
+_RETRY_AFTER = 0.03  # A refused pair is tried again once the solve has moved its sides this far apart.
 _ROUNDS, _PATCH_ROUNDS = 6, 2
 _WIDE_PARTNERS, _WIDE_TRIES = 2, 3  # Legs for each leg, and pairs for each of those. Such pairs are slow.
 # On a plain, roll and refraction can match by chance. A weaker answer needs another pair to confirm it.
@@ -29,6 +29,7 @@ _SURE_EVIDENCE = 150.0
 _CONFIRMING_RANGE, _STRAIN = 3.0, 0.05
 _EXPECTED = 0.02  # A search over the whole reach rarely ends this near the right place by chance.
 _WORTH_SOLVING = 1.05  # The growth in ties that may bring still more into place.
+_NO_OFFSET = np.full(3, np.nan), np.full((2, 2), np.nan), np.nan
 _UNCONFIRMED = "the evidence is weak, and no other pair confirms it"
 
 
@@ -151,10 +152,8 @@ class TieFinder:
         before = sum(attempt.is_trusted for attempt in self._all())
         results = self._measure(stage, self.register, pairs, reaches)
         for pair, result in zip(pairs, results, strict=True):
-            for earlier in self._earlier(pair) if result.ties else ():
-                earlier.result = Measured(
-                    [], earlier.result.reason or earlier.doubt
-                )  # No overlap counts twice.
+            for earlier in self._earlier(pair) if result.ties else ():  # No overlap may count twice.
+                earlier.result = Measured([], earlier.result.reason or earlier.doubt)
             self.attempts[pair.source].append(_Attempt(pair, result, self._gap(pair)))
         if any(result.ties for result in results):
             self._judge([attempt for attempt in self._all() if attempt.result.ties])
@@ -183,9 +182,8 @@ class TieFinder:
         a, b = cKDTree(ties.place).query_pairs(_CONFIRMING_RANGE * self.track.width, output_type="ndarray").T
         legs = self.track.leg[np.column_stack([ties.source, ties.target])]
         deviations = np.sqrt(np.trace(ties.covariance, axis1=1, axis2=2))
-        allowed = _STRAIN * np.hypot(*(ties.place[a] - ties.place[b]).T) + np.hypot(
-            deviations[a], deviations[b]
-        )
+        apart = np.hypot(*(ties.place[a] - ties.place[b]).T)
+        allowed = _STRAIN * apart + np.hypot(deviations[a], deviations[b])
         agree = np.hypot(*(ties.offset[a] - ties.offset[b])[:, :2].T) < allowed
         agree &= (legs[a] == legs[b]).all(axis=1) & (sources[a] != sources[b])
         return np.isin(np.arange(len(legs)), [a[agree], b[agree]])
@@ -197,14 +195,7 @@ class TieFinder:
             for last in self._earlier(pair)[-1:]:
                 x, y, _, ping = pair.near.mean(axis=0)
                 pings = self.track.submap_starts[[pair.source, pair.targets[len(pair.targets) // 2]]]
-                blank = [
-                    pings[0] + round(ping),
-                    pings[1],
-                    (x, y),
-                    [np.nan] * 3,
-                    np.full((2, 2), np.nan),
-                    np.nan,
-                ]
+                blank = [pings[0] + round(ping), pings[1], (x, y), *_NO_OFFSET]
                 result = last.result._replace(ties=[blank]) if last.result.reason else last.result
                 refusals.append(_Attempt(pair, result, last.gap, result.reason or last.doubt))
         return refusals

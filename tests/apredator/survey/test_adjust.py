@@ -31,7 +31,7 @@ def done(tmp_path_factory):
     paths = [folder / name for name in NAMES]
     table = pd.DataFrame(RECORDED[0].reshape(-1, 3), columns=["Easting", "Northing", "Depth"])
     table.insert(0, "ping", 1000 + np.arange(len(table)) // 96)
-    table.assign(label="007").to_csv(paths[0], index=False, na_rep="NaN")
+    table.assign(label="007", time="04/01/2027").to_csv(paths[0], index=False, na_rep="NaN")
     np.savetxt(paths[1], RECORDED[1].reshape(-1, 3), "%.3f")
     np.savez(paths[2], xyz=RECORDED[2])
     np.save(paths[3], RECORDED[3])
@@ -99,6 +99,10 @@ def test_an_untied_line_is_named_as_text_and_left_alone(done):
     assert "=&lt;b&gt;far$.npy has no trustworthy tie" in page and "<b>" not in page
     assert re.findall(r'(?:src|href)="([^:]*)', page) == ["data"] * 4
     assert "\n'=<b>far$.npy," in (out / "corrections.csv").read_text()
+
+
+def test_an_ambiguous_date_is_not_guessed(done):
+    assert "times are not numbers or ISO dates, so they were ignored: a.csv" in done[2].warnings
 
 
 def test_the_geotiff_lies_under_the_corrected_soundings(done):

@@ -7,7 +7,8 @@ from scipy.stats import multivariate_normal
 from tests.apredator.survey.surveys import save, simulated, track_of
 from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.survey.drift import SMOOTHNESSES, drift_precision
-from tp3d_apredator.survey.graph import Graph, Model
+from tp3d_apredator.survey.graph import Graph
+from tp3d_apredator.survey.model import Model
 from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import correct
@@ -91,6 +92,14 @@ def test_a_model_learned_on_part_of_the_survey_serves_all_of_it(tied, monkeypatc
     track, needed, ties = tied
     monkeypatch.setattr("tp3d_apredator.survey.graph._SEARCHED_KNOTS", 30)
     assert np.sqrt(np.mean((solve(track, ties, [0]).corrections - needed)[:, :2] ** 2)) < 0.5
+
+
+def test_depth_offsets_that_no_drift_foretells_are_left(tied):
+    track, _, ties = tied
+    pairs = ties.source // 45
+    offsets = np.outer(np.random.default_rng(1).normal(0, 0.3, pairs.max() + 1)[pairs], (0, 0, 1))
+    ties = ties._replace(pair=pairs, offset=offsets)
+    assert solve(track, ties).corrections.any() and not solve(track, ties, validate=True).corrections.any()
 
 
 def test_ties_that_are_only_noise_move_nothing(tied):

@@ -20,7 +20,8 @@ from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.surveys import Plan, fit_terrain, simulate_survey
 from tp3d_apredator.data.terrain import load_terrains
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.survey.measure import COLUMN, Measured, overlap_middle, tie, within
+from tp3d_apredator.survey.clouds import Measured, overlap_middle, tie, within
+from tp3d_apredator.survey.measure import COLUMN
 from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.tiefile import read_ties
 from tp3d_apredator.survey.track import correct
