@@ -39,6 +39,12 @@ class Pyramid:
         index = min(wanted, len(self._octaves) - 1)
         return self._octaves[index], geometry.scaling(0.5**index)
 
+    def complete(self) -> None:
+        """Make every octave now, after which threads may share the pyramid."""
+        self.octave(self.side)
+        if self._shown:
+            self._shown.complete()
+
     def view(
         self,
         image_from_view: np.ndarray,

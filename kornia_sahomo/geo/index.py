@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from kornia_sahomo.geo.raster import Box, Raster, shrunk
+from kornia_sahomo.geo.threads import Threads
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.models.precision import inference
 from kornia_sahomo.models.scout import PATCH, STRIDE, WIDTH, Scout
@@ -47,6 +48,7 @@ def shown_shares(shown: np.ndarray, stride: int) -> np.ndarray:
 class Index:
     def __init__(self, raster: Raster, scout: Scout, progress: Progress = iter) -> None:
         self.raster, self.scout, self.progress = raster, scout, progress
+        self.threads = Threads()
         width, height = raster.size
         # Untouched zeros take no memory, so a narrow search of a large reference stays small.
         self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
@@ -59,8 +61,7 @@ class Index:
         grid = SPACING * _FINE[-1]
         box = box._replace(left=box.left // grid * grid, top=box.top // grid * grid)
         if missing := self._missing(box):
-            for top, left in self.progress(missing):
-                self._encode_block(left, top)
+            self.threads.map(self._encode_block, map(self._read_block, self.progress(missing)))
         octaves, shrink, grey = [], 1, self._overview_of(box)
         while min(box.size) // shrink >= PATCH:
             if shrink in _FINE:
@@ -96,10 +97,15 @@ class Index:
         lefts = range(box.left // width * width, box.right, width)
         return [corner for corner in product(tops, lefts) if corner not in self._encoded]
 
-    def _encode_block(self, left: int, top: int) -> None:
+    def _read_block(self, corner: tuple[int, int]) -> tuple[Box, np.ndarray]:
+        top, left = corner
         right, bottom = np.minimum(np.add((left, top), _BLOCK) + _MARGIN, self.raster.size).tolist()
         box = Box(left, top, right, bottom)
-        grey = self.raster.read(box)
+        return box, self.raster.read(box)
+
+    def _encode_block(self, block: tuple[Box, np.ndarray]) -> None:
+        box, grey = block
+        left, top = box[:2]
         for shrink in _FINE:
             self._describe(grey, self._fine[shrink], left // shrink, top // shrink, shrink)
             grey = shrunk(grey, 2)
@@ -108,8 +114,8 @@ class Index:
 
     def _describe_in_blocks(self, grey: np.ndarray) -> np.ndarray:
         descriptors = np.zeros((*map(_cells, grey.shape), WIDTH), np.int8)
-        for top, left in product(range(0, grey.shape[0], _BLOCK[1]), range(0, grey.shape[1], _BLOCK[0])):
-            self._describe(grey[top:, left:], descriptors, left, top)
+        corners = product(range(0, grey.shape[1], _BLOCK[0]), range(0, grey.shape[0], _BLOCK[1]))
+        self.threads.map(lambda at: self._describe(grey[at[1] :, at[0] :], descriptors, *at), corners)
         return descriptors
 
     def _describe(self, grey: np.ndarray, out: np.ndarray, left: int, top: int, shrink: int = 1) -> None:

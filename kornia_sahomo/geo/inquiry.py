@@ -60,7 +60,7 @@ class Inquiry:
         self._tried: list[np.ndarray] = []
 
     def run(self) -> list[Found]:
-        shortlist = Shortlister(self.index.scout, self.frame, self.shapes)
+        shortlist = Shortlister(self.index, self.frame, self.shapes)
         for octaves, sizes, budget in self._rounds(self.area.box):
             parts = [self.area.part_of(octave) for octave in octaves]
             places = shortlist(parts, [64 * ZOOM_STEP**size for size in sizes])
@@ -108,7 +108,7 @@ class Inquiry:
                 np.linalg.inv(leading.octave.reference_from_octave) @ self.found[0].reference_from_frame
             )
             side = ground.side * geometry.magnification(octave_from_frame, ground.size)
-            places = Shortlister(self.index.scout, ground, self.shapes)(
+            places = Shortlister(self.index, ground, self.shapes)(
                 [leading.octave], [min(side, _LARGEST_SIDE)]
             )
             self._waiting, self._tried = sorted(places, key=lambda place: place.score), []

@@ -78,7 +78,7 @@ class Locator:
             grey, shown = grey[::-1].copy(), None if shown is None else shown[::-1]
             picture_from_frame = np.array([[1, 0, 0], [0, -1, len(grey) - 1], [0, 0, 1]]) @ picture_from_frame
         pyramid = Pyramid(grey, shown)
-        with inference(self.model):
+        with self.index.threads.one_each(), inference(self.model):
             for area in areas_for(shot, self.reference, near, radius):
                 location = self._conclude(self._search(pyramid, area), pyramid, picture_from_frame, shot.size)
                 if location.fits is not None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import cv2
@@ -14,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.index import LEAST_SHOWN, SPACING, UNIT, Octave, shown_shares
+from kornia_sahomo.geo.index import LEAST_SHOWN, SPACING, UNIT, Index, Octave, shown_shares
 from kornia_sahomo.models.precision import fastest_type, inference
 from kornia_sahomo.models.scout import PATCH, STRIDE, TURN_STEP, Scout
 from kornia_sahomo.pyramid import Pyramid
@@ -36,15 +35,16 @@ class Place(NamedTuple):
 class Shortlister:
     """`shapes` are the stretches that may lie between the frame and the reference."""
 
-    def __init__(self, scout: Scout, frame: Pyramid, shapes: list[np.ndarray]) -> None:
-        self._turned = cache(lambda side: [Turned(scout, frame, side, x) for x in shapes])
+    def __init__(self, index: Index, frame: Pyramid, shapes: list[np.ndarray]) -> None:
+        self._threads = index.threads
+        self._turned = cache(lambda side: [Turned(index.scout, frame, side, x) for x in shapes])
+        frame.complete()
 
-    def __call__(self, octaves: list[Octave], sides: Iterable[float]) -> list[Place]:
+    def __call__(self, octaves: list[Octave], sides: list[float]) -> list[Place]:
         """The frame is shown `sides` px across."""
-        pairs = product([octave for octave in octaves if octave.descriptors.size], sides)
-        return [
-            place for octave, side in pairs for views in self._turned(side) for place in views.places(octave)
-        ]
+        views = chain.from_iterable(self._threads.map(self._turned, sides))
+        pairs = product([octave for octave in octaves if octave.descriptors.size], views)
+        return list(chain.from_iterable(self._threads.map(lambda pair: pair[1].places(pair[0]), pairs)))
 
 
 class Turned:

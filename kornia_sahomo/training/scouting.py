@@ -16,6 +16,7 @@ from torch import Tensor
 from kornia_sahomo import geometry
 from kornia_sahomo.data.chance import Chance
 from kornia_sahomo.data.sources import Source, find_sources, split_sources
+from kornia_sahomo.errors import InputError
 from kornia_sahomo.grey import LUMA
 from kornia_sahomo.io.weights import save_weights
 from kornia_sahomo.models.precision import fastest_precision, inference
@@ -133,5 +134,15 @@ def train_scout(data: Path, out: Path, steps: int = STEPS) -> float:
     return validate(scout, validation)
 
 
+def main(data: Path, out: Path, steps: int = STEPS) -> None:
+    """Train the scout on the images below DATA, and write its weights to the new file OUT."""
+    if out.exists():
+        raise typer.BadParameter(f"{out} exists already")
+    try:
+        print(f"validation: {train_scout(data, out, steps):.1%}")
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
 if __name__ == "__main__":
-    typer.run(lambda data, out: print(f"validation: {train_scout(Path(data), Path(out)):.1%}"))
+    typer.run(main)

@@ -1,6 +1,9 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
+import torch
 from affine import Affine
 from PIL import Image, ImageOps
 
@@ -32,6 +35,16 @@ def test_a_frame_is_found_at_any_heading_and_zoom(locator, zoom, degrees, middle
     assert corner_error(location, truth) < 0.3
     assert geometry.corner_distance(location.homography, truth, (400, 300)) < 0.3
     assert location.crs == "EPSG:32614" and 0 < location.error_m < 0.6
+
+
+def test_threads_change_nothing_and_torchs_setting_is_left_as_it_was(locator, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    found = []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        found.append(Locator(locator.reference.path)(shot()[0]).to_dict())
+        assert torch.get_num_threads() == count
+    assert found[0] == found[1]
 
 
 def test_a_small_frame_is_found_at_8x(locator):
