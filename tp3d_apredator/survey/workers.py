@@ -1,7 +1,9 @@
 """Running jobs on all cores, with progress, and with a journal that outlives a kill."""
 
+import ctypes
 import json
 import os
+import platform
 import signal
 import threading
 import time
@@ -18,6 +20,8 @@ Progress: TypeAlias = Callable[[str, int, int], None]  # The stage, its jobs don
 Result = TypeVar("Result")
 _JOBS_A_PROCESS = 40  # Fewer are done sooner than a process starts.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# oneDNN keeps a kernel for each shape that it meets, and no two pairs have the same.
+_SMALL_CACHES = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "16")
 
 
 class Workers:
@@ -39,6 +43,7 @@ class Workers:
                 self.progress(stage, done, len(jobs))
         finally:
             pool.shutdown(cancel_futures=True)
+        _return_freed_memory()
         return [future.result() for future in futures]
 
     def keep_journal(self, path: Path, survey: str) -> None:
@@ -70,7 +75,7 @@ class Workers:
         if not self._pool and (count := min(self.count, len(jobs) // _JOBS_A_PROCESS + 1)) > 1:
             # Loky's pool, unlike the standard one, works from a script that has no main guard.
             self._pool = ProcessPoolExecutor(
-                count, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD
+                count, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD | _SMALL_CACHES
             )
         if not self._pool:
             yield from ((job, method(*arguments)) for job, arguments in jobs.items())
@@ -82,6 +87,12 @@ class Workers:
             raise ChildProcessError(
                 "a worker was killed, perhaps for memory; run again with fewer workers to resume"
             ) from error
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, which is hundreds of megabytes after reading."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _start(parent: int) -> None:
