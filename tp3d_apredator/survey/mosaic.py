@@ -11,6 +11,7 @@ from tp3d_apredator.survey.track import Track
 
 MAX_CELLS = 16_000_000
 _CELLS_ACROSS = 160  # A swath, at most.
+_MAX_OFFSET = 2.0  # Lets a surface reach the seam with the next submap, which would else show pinholes.
 _ROUND_SIZES = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
 
@@ -51,7 +52,7 @@ def make_mosaic(track: Track, corrections: np.ndarray, grid: Grid) -> Mosaic:
     legs = track.leg[track.submap_starts]
     for index in range(len(track.submaps)):
         piece = track.piece(index, corrections)
-        surface = fit_surface(piece.moved(piece.submap.load()), grid.cell)
+        surface = fit_surface(piece.moved(piece.submap.load()), grid.cell, _MAX_OFFSET)
         cells = np.argwhere(surface.covered) + np.floor(surface.corner / grid.cell).astype(int) - grid.first
         inside = ((cells >= 0) & (cells < grid.shape)).all(axis=1)
         at, new = tuple(cells[inside].T), surface.planes[surface.covered, HEIGHT][inside]
