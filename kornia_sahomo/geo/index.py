@@ -39,6 +39,10 @@ def _cells(length: int) -> int:
     return max(0, (length - PATCH) // SPACING + 1)
 
 
+def quantised(descriptors: torch.Tensor) -> torch.Tensor:
+    return (descriptors * UNIT).round_().clamp_(-127, 127).to(torch.int8)
+
+
 def shown_shares(shown: np.ndarray, stride: int) -> np.ndarray:
     """How much of each patch lies outside the gaps."""
     shares = cv2.blur(shrunk(shown.astype(np.float32), STRIDE), (PATCH // STRIDE,) * 2, anchor=(0, 0))
@@ -129,7 +133,7 @@ class Index:
         pixels = torch.from_numpy(to_grey(grey, None if whole else shown)).to(self.scout.filters.device)
         with inference(self.scout):
             described = self.scout(pixels[None, None], SPACING)[0]
-        values = described.mul_(UNIT).round_().clamp_(-127, 127).to("cpu", torch.int8).numpy()
+        values = quantised(described).cpu().numpy()
         if not whole:
             values[shown_shares(shown, SPACING) < LEAST_SHOWN] = 0
         out[top // SPACING :, left // SPACING :][: len(values), : values.shape[1]] = values

@@ -26,11 +26,10 @@ LEAST_SUPPORT = 5.5
 
 _SMALLEST_FOOTPRINT, _MOST_ZOOM = 48, 8  # px that the plain octaves reach down to; the zoom that is promised
 _STRONG, _WEAK = 0.72, 0.45  # places' scores: examined at once; never examined
-_RIVAL = 0.75  # of the leader's score; a second copy of its ground scores more
+_RIVAL = 0.6  # of the score of the leader's ground in its own place; a copy off the grid scores more
 _RIVAL_ZOOM, _ASKEW = 1.35, 0.35  # against the leader: a ratio, and a share of its side
 _SIDES = 96, 176  # px at which SDBM sees a place; the second is for unlike sensors
 _LEAST_STRENGTH = 1.5  # of its proposals; four wrong ones in five stay below it
-_LARGEST_SIDE = 256  # px at which the leader's ground is looked for
 _MOST_EXAMINED, _MOST_RIVALS = 6, 4  # in a round; of a leader
 _SAME_SEED = 0.15  # of the footprint's side; SDBM bridges more
 _WINDOW_MARGIN, _LONGEST_FOOTPRINT = 0.3, 1100  # of the footprint's side; px, as no stage looks closer
@@ -73,9 +72,14 @@ class Inquiry:
     def _rounds(self, box: Box) -> Iterator[tuple[list[Octave], range, int]]:
         """Octaves, the frame's sizes against them in steps of zoom, and how many weak places to examine."""
         octaves = self.index.octaves(box)
-        # The finest octave costs three times as much as all the others, so they go first.
-        yield octaves[1:], range(3), 0
+        usual = [
+            octave for octave in octaves if 64 * octave.reference_from_octave[0, 0] <= 1.2 * self.frame.side
+        ]
+        # Each octave costs four times the next, so the finest wait. So do frames coarser than the reference.
+        yield usual[2:], range(3), 0
+        yield usual[1:2], range(3), 0
         yield octaves[:1], range(-1, 3), 3
+        yield octaves[max(1, len(usual)) :], range(3), 1
         if self.frame.side / _MOST_ZOOM < _SMALLEST_FOOTPRINT:
             yield self.index.enlarged(box), range(-1, 1), 2
         # Unlike sensors may agree only in finer detail.
@@ -100,21 +104,21 @@ class Inquiry:
         return None
 
     def _examine_rivals(self, leading: Place) -> None:
-        leader, score = self.found[0].candidate, leading.score
-        if not leader.same_picture:
-            # Across sensors the shortlist may miss a second place. The leader's own ground finds it.
-            ground = Pyramid(leader.search.view(leader.placement.homography, self.frame.size))
-            octave_from_frame = (
-                np.linalg.inv(leading.octave.reference_from_octave) @ self.found[0].reference_from_frame
-            )
-            side = ground.side * geometry.magnification(octave_from_frame, ground.size)
-            places = Shortlister(self.index, ground, self.shapes)(
-                [leading.octave], [min(side, _LARGEST_SIDE)]
-            )
-            self._waiting, self._tried = sorted(places, key=lambda place: place.score), []
-            score = max([score, *(place.score for place in places)])
+        """The frame's shortlist may miss a second place. The leader's own ground, untilted, finds it."""
+        leader, (_, reference_from_ground, octave) = self.found[0], leading
+        window_from_ground = np.linalg.inv(leader.reference_from_window) @ reference_from_ground
+        ground = Pyramid(leader.candidate.search.view(window_from_ground, self.frame.size))
+        octave_from_ground = np.linalg.inv(octave.reference_from_octave) @ reference_from_ground
+        side = ground.side * geometry.magnification(octave_from_ground, ground.size)
+        ground_from_frame = np.linalg.inv(reference_from_ground) @ leader.reference_from_frame
+        places = [
+            Place(score, start @ ground_from_frame, octave)
+            for score, start, _ in Shortlister(self.index, ground, self.shapes)([octave], [side])
+        ]
+        self._waiting, self._tried = sorted(self._waiting + places, key=lambda place: place.score), []
+        least_score = _RIVAL * max(place.score for place in (leading, *places))
         for _ in range(_MOST_RIVALS):
-            self._examine_next(_RIVAL * score)
+            self._examine_next(least_score)
 
     def _is_in_area(self, reference_from_frame: np.ndarray) -> bool:
         return self.area.allows(geometry.transform(reference_from_frame, geometry.corners(self.frame.size)))

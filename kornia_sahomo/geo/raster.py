@@ -144,7 +144,7 @@ class Raster:
         else:
             weights = LUMA if len(values) == 3 else np.full(len(values), 1 / len(values), np.float32)
             with np.errstate(all="ignore"):  # nodata is often the largest number there is
-                grey = np.einsum("b,brc->rc", weights, values.astype(np.float32))
+                grey = np.einsum("b,brc->rc", weights, values, dtype=np.float32, casting="unsafe")
         if self._masked:
             shown = self.dataset.read_masks(self.bands, window=window)
             # Among 256 levels, one band takes the nodata value by chance.

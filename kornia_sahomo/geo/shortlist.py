@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.index import LEAST_SHOWN, SPACING, UNIT, Index, Octave, shown_shares
+from kornia_sahomo.geo.index import LEAST_SHOWN, SPACING, UNIT, Index, Octave, quantised, shown_shares
 from kornia_sahomo.models.precision import fastest_type, inference
 from kornia_sahomo.models.scout import PATCH, STRIDE, TURN_STEP, Scout
 from kornia_sahomo.pyramid import Pyramid
@@ -23,7 +23,10 @@ _SQUARES = 4  # of patches in each view, that are set against the whole referenc
 _HITS = 16  # of each view, that are checked against all of its patches
 _KEPT = 24  # of those, over all the turns
 _DISCOUNT = 0.85  # with it, the best wrong place scores about 0.6 whatever its number of patches
-_CHUNK = 4096  # of the reference's patches, whose scores stay in the cache
+_CHUNK, _BAND = (
+    2048,
+    1 << 16,
+)  # of the reference's patches: scores that fit the cache, and that are held at once
 
 
 class Place(NamedTuple):
@@ -77,6 +80,10 @@ class Turned:
             self.descriptors = scout(pixels) * self.usable[..., None]  # (turns, 2 cells, 2 cells, C)
         self.probes = self._most_textured(pixels)
         self.queries = self.descriptors.flatten(1, 2).take_along_dim(self.probes[..., None], dim=1)
+        flat = self.queries.flatten(0, 1)
+        # With VNNI, integers take half the time of bfloat16. Without, they take longer than float32.
+        integers = flat.is_cpu and torch.cpu._is_vnni_supported()
+        self._quick_queries = quantised(flat) if integers else flat.to(fastest_type(scout))
 
     def _most_textured(self, pixels: Tensor) -> Tensor:
         """Indices of patches, in squares of four. One of each square lines up with the reference's."""
@@ -102,19 +109,31 @@ class Turned:
 
     def _hits(self, descriptors: np.ndarray) -> np.ndarray:
         """(turns, hits, 2): the row and column, in strides, at which each view may begin."""
-        queries = self.queries.flatten(0, 1).to(fastest_type(self.scout))
         height, width = descriptors.shape[:2]
-        rows = max(1, _CHUNK // width)
-        best = queries.new_empty(len(_TURNS), height * width)
+        rows, scores, indices = max(1, _BAND // width), [], []
         for top in range(0, height, rows):
-            chunk = torch.from_numpy(descriptors[top : top + rows]).to(queries).flatten(0, 1)
-            scores = (queries @ chunk.T).view(len(_TURNS), -1, len(chunk))
-            best[:, top * width : (top + rows) * width] = scores.amax(dim=1)
-        found = best.topk(min(_HITS, height * width)).indices.cpu().numpy()
+            band = torch.from_numpy(descriptors[top : top + rows]).flatten(0, 1)
+            values, within = self._best_of_each_turn(band).topk(min(_HITS, len(band)))
+            scores.append(values)
+            indices.append(within + top * width)
+        chosen = torch.cat(scores, dim=1).topk(min(_HITS, height * width)).indices
+        found = torch.cat(indices, dim=1).gather(1, chosen).cpu().numpy()
         cells = np.stack(np.divmod(found, width), axis=-1)
         theirs = torch.from_numpy(descriptors[cells[..., 0], cells[..., 1]]).to(self.queries)
         probes = self.probes.gather(1, (theirs @ self.queries.mT).argmax(dim=-1)).cpu().numpy()
         return 2 * cells - np.stack(np.divmod(probes, 2 * self.cells), axis=-1)
+
+    def _best_of_each_turn(self, band: Tensor) -> Tensor:
+        ours = self._quick_queries
+        integers = ours.dtype == torch.int8
+        # One buffer for every chunk: fresh pages would cost more than the products.
+        buffer = ours.new_empty(len(ours) * _CHUNK, dtype=torch.int32 if integers else ours.dtype)
+        best = buffer.new_empty(len(_TURNS), len(band))
+        for theirs, out in zip(band.split(_CHUNK), best.split(_CHUNK, dim=1), strict=True):
+            products = buffer[: len(ours) * len(theirs)].view(len(ours), -1)
+            (torch._int_mm if integers else torch.mm)(ours, theirs.to(ours).T, out=products)
+            torch.amax(products.view(len(_TURNS), -1, len(theirs)), dim=1, out=out)
+        return best
 
     def _scores(self, descriptors: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """How well all of the reference's patches under each view agree with it, give or take a stride."""

@@ -47,6 +47,18 @@ def test_threads_change_nothing_and_torchs_setting_is_left_as_it_was(locator, re
     assert found[0] == found[1]
 
 
+def test_the_shortlist_without_vnni_and_in_many_parts(locator, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    monkeypatch.setattr("kornia_sahomo.geo.shortlist._BAND", 500)
+    frame, truth = shot(10, 20, (0.75, 0.8))
+    assert corner_error(locator(frame), truth) < 0.3
+
+
+def test_a_frame_coarser_than_the_reference_is_found(locator):
+    frame, truth = shot(1.6, 20, (0.5, 0.5), cv2.blur(ground(), (3, 3)), (200, 150))
+    assert corner_error(locator(frame), truth, (200, 150)) < 1
+
+
 def test_a_small_frame_is_found_at_8x(locator):
     frame, truth = shot(28, 70, (0.75, 0.8), size=(256, 256))
     assert corner_error(locator(frame), truth, (256, 256)) < 0.3
