@@ -64,11 +64,17 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{str(path)!a} cannot be opened, as GDAL takes only names in UTF-8") from error
 
 
+def _strip_rows(width: int, multiple: int) -> int:
+    return max(1, _STRIP_PIXELS // width // multiple) * multiple
+
+
 def shrunk(grey: np.ndarray, factor: int) -> np.ndarray:
     """Means of whole squares of `factor` pixels. Gaps are NaN, and a square that is mostly gap is one."""
     height, width = (length // factor for length in grey.shape)
     if factor == 1 or not height * width:
         return grey[:height, :width]
+    if len(grey) > (rows := _strip_rows(grey.shape[1], factor)):  # gaps take several copies
+        return np.concatenate([shrunk(grey[top : top + rows], factor) for top in range(0, len(grey), rows)])
 
     def mean(image: np.ndarray) -> np.ndarray:
         whole = image[: height * factor, : width * factor]
@@ -125,7 +131,7 @@ class Raster:
 
     def read(self, box: Box, shrink: int = 1) -> np.ndarray:
         """Float32 grey in the file's units, with NaN in the gaps."""
-        rows = max(1, _STRIP_PIXELS // box.size[0] // shrink) * shrink
+        rows = _strip_rows(box.size[0], shrink)
         strips = (
             ((top, min(top + rows, box.bottom)), (box.left, box.right))
             for top in range(box.top, box.bottom, rows)

@@ -110,14 +110,18 @@ class Turned:
     def _hits(self, descriptors: np.ndarray) -> np.ndarray:
         """(turns, hits, 2): the row and column, in strides, at which each view may begin."""
         height, width = descriptors.shape[:2]
-        rows, scores, indices = max(1, _BAND // width), [], []
-        for top in range(0, height, rows):
+        rows = max(1, _BAND // width)
+        tops = range(0, height, rows)
+        # Made beforehand: small arrays left between the bands' large ones keep those from being reused.
+        scores = torch.full((len(_TURNS), len(tops), _HITS), -torch.inf)
+        indices = torch.zeros(scores.shape, dtype=torch.long)
+        for number, top in enumerate(tops):
             band = torch.from_numpy(descriptors[top : top + rows]).flatten(0, 1)
-            values, within = self._best_of_each_turn(band).topk(min(_HITS, len(band)))
-            scores.append(values)
-            indices.append(within + top * width)
-        chosen = torch.cat(scores, dim=1).topk(min(_HITS, height * width)).indices
-        found = torch.cat(indices, dim=1).gather(1, chosen).cpu().numpy()
+            count = min(_HITS, len(band))
+            scores[:, number, :count], indices[:, number, :count] = self._best_of_each_turn(band).topk(count)
+            indices[:, number] += top * width
+        chosen = scores.flatten(1).topk(min(_HITS, height * width)).indices
+        found = indices.flatten(1).gather(1, chosen).numpy()
         cells = np.stack(np.divmod(found, width), axis=-1)
         theirs = torch.from_numpy(descriptors[cells[..., 0], cells[..., 1]]).to(self.queries)
         probes = self.probes.gather(1, (theirs @ self.queries.mT).argmax(dim=-1)).cpu().numpy()

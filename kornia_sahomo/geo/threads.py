@@ -14,12 +14,14 @@ from typing import TypeVar
 
 import torch
 
+_MOST = 4  # each takes memory, and one thread reads for all
+
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 class Threads:
     def __init__(self) -> None:
-        self.count = torch.get_num_threads()
+        self.count = min(torch.get_num_threads(), _MOST)
         # A new thread takes up torch's setting when it first asks for it.
         self._pool = ThreadPoolExecutor(self.count, initializer=torch.get_num_threads)
 

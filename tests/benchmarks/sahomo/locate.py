@@ -216,14 +216,15 @@ def speed(folder):
 
 
 def enlarge(folder):
-    """The reference in the top left corner, and its mirror image in the 24 other squares."""
+    """The reference at the top left, its mirror image in the 24 other squares, and a black corner."""
     with rasterio.open(folder / "reference.tif") as source:
         values = source.read()
-    row = np.tile(values[..., ::-1], LARGE_SIDE // SIDE)
     with create_reference(folder / "large.tif", LARGE_SIDE) as large:
         assert large.transform == GEOTRANSFORM
         for top in range(0, LARGE_SIDE, SIDE):
+            row = np.tile(values[..., ::-1], LARGE_SIDE // SIDE)
             row[..., :SIDE] = values if top == 0 else values[..., ::-1]
+            row[..., -500:] *= top > 0
             large.write(row, window=Window(0, top, LARGE_SIDE, SIDE))
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import rasterio
@@ -18,7 +20,8 @@ def test_shrinking_is_the_mean_of_what_is_shown(height, width, factor, share):
     grey = np.where(rng.random((height, width)) < share, np.nan, rng.random((height, width))).astype(
         np.float32
     )
-    small = shrunk(grey, factor)
+    with patch("kornia_sahomo.geo.raster._STRIP_PIXELS", 100):
+        small = shrunk(grey, factor)
     assert small.shape == (height // factor, width // factor)
     for row, column in np.ndindex(small.shape):
         square = grey[row * factor :, column * factor :][:factor, :factor]
