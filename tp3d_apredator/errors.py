@@ -13,4 +13,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"{module} is missing: pip install 'sahomo-apredator[{extra}]'") from error
+        advice = f"run `pip install '.[{extra}]'` in the project's folder"
+        raise InputError(f"{module} is missing; it comes with the `{extra}` extra: {advice}") from error

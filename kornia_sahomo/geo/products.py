@@ -63,7 +63,7 @@ def _shown(frame: Raster, values: np.ndarray) -> np.ndarray | None:
     """False in the gaps that no nodata value marks."""
     if frame.black_collar:  # black within the picture is a value like any other
         black = ~values.any(axis=0)
-        regions = cv2.connectedComponents(black.view(np.uint8))[1]
+        regions = cv2.connectedComponents(np.asarray(black, np.uint8))[1]
         return ~(black & np.isin(regions, regions[[0, 0, -1, -1], [0, -1, 0, -1]]))
     masked = MaskFlags.per_dataset in frame.dataset.mask_flag_enums[0]
     return frame.dataset.read_masks(1) > 0 if masked else None

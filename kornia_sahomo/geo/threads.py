@@ -16,7 +16,8 @@ import torch
 
 _MOST = 4  # each takes memory, and one thread reads for all
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Threads:

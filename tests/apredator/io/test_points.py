@@ -125,7 +125,7 @@ def test_arrays_tensors_and_masks():
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     write_las(tmp_path / "a.las")
     monkeypatch.setitem(sys.modules, "laspy", None)
-    with pytest.raises(InputError, match=r"sahomo-apredator\[points\]"):
+    with pytest.raises(InputError, match=r"pip install .\.\[points\]"):
         read_points(tmp_path / "a.las")
 
 

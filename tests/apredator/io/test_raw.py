@@ -57,5 +57,5 @@ def test_a_damaged_file_is_named(path, damage):
 def test_a_missing_extra_is_named(path, monkeypatch):
     for module in ("GSFU", "themachinethatgoesping"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=r"sahomo-apredator\[raw\]"):
+    with pytest.raises(InputError, match=r"pip install .\.\[raw\]"):
         read_soundings(path, raw_readers(None))
