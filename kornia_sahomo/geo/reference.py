@@ -43,7 +43,8 @@ class Reference(Raster):
             )
         self.map_from_pixels = map_from_pixels(geotransform)
         self.mirrored = geotransform.determinant > 0  # stored south up
-        if not np.isfinite(self.metres_from_pixels(np.array(self.size) / 2)).all():
+        self._stretch = self.metres_from_pixels(np.array(self.size) / 2)
+        if not np.isfinite(self._stretch).all():
             raise InputError(f"{path}'s coordinates cannot be turned into longitude and latitude")
 
     def on_earth(self, pixels: np.ndarray, crs: CRS = LONLAT) -> np.ndarray:
@@ -57,7 +58,7 @@ class Reference(Raster):
         return geometry.transform(np.linalg.inv(self.map_from_pixels), on_map)
 
     def pixels_in(self, metres: float) -> float:
-        return float(metres / np.linalg.svdvals(self.metres_from_pixels(np.array(self.size) / 2)).min())
+        return float(metres / np.linalg.svdvals(self._stretch).min())
 
     def check_position(self, near: tuple[float, float] | None, radius: float) -> None:
         if not radius >= 0:

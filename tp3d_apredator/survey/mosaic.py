@@ -49,7 +49,7 @@ def choose_grid(track: Track, corrections: np.ndarray, most: int = MAX_CELLS) ->
 def make_mosaic(track: Track, corrections: np.ndarray, grid: Grid) -> Mosaic:
     heights, disagreement = np.full((2, *grid.shape), np.nan, np.float32)
     counts, latest = np.zeros(grid.shape, np.uint16), np.zeros(grid.shape, np.int32)
-    legs = track.leg[track.submap_starts]
+    legs = track.submap_legs
     for index in range(len(track.submaps)):
         piece = track.piece(index, corrections)
         surface = fit_surface(piece.moved(piece.submap.load()), grid.cell, _MAX_OFFSET)

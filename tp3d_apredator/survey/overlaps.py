@@ -29,10 +29,10 @@ def find_pairs(track: Track, corrections: np.ndarray, reaches: np.ndarray) -> li
     owners = np.repeat(np.arange(len(pieces)), list(map(len, outlines)))
     points = np.concatenate(outlines)
     pings, tree = points[:, 3].astype(int), cKDTree(points[:, :2])
-    legs = track.leg[track.submap_starts]
+    legs = track.submap_legs
     pairs = []
     for source, outline in enumerate(outlines):
-        width = track.lines[track.line[track.submap_starts[source]]].width
+        width = pieces[source].width
         reach = reaches[source] + 0.7 * OUTLINE_STEP * width
         close = cKDTree(outline[:, :2]).sparse_distance_matrix(tree, reach, output_type="ndarray")
         own, other = close["i"], close["j"]

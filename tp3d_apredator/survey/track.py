@@ -71,6 +71,8 @@ class Track:
             ],
             int,
         )
+        self.submap_legs = self.leg[self.submap_starts]
+        self.submap_widths = np.array([line.width for line in lines])[self.line[self.submap_starts]]
         bases, knots = zip(*map(self._spline, self.legs), strict=True)
         self.basis = sparse.csr_array(sparse.block_diag(bases))  # Pings by knots.
         self._knots = np.concatenate(knots)
@@ -89,7 +91,7 @@ class Track:
             self.centres[pings],
             corrections[pings],
             first,
-            self.lines[self.line[first]].width,
+            float(self.submap_widths[submap]),
         )
 
     def knot_path(self, gap: float, by_turn: bool) -> np.ndarray:

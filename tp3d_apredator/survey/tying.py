@@ -55,8 +55,7 @@ class TieFinder:
         self.corrections = np.zeros((len(track.line), 4))
         self.groups = np.full(len(track.legs), -1)
         self.attempts: list[list[_Attempt]] = [[] for _ in track.submaps]  # By source.
-        self.legs = track.leg[track.submap_starts]
-        self.widths = np.array([line.width for line in track.lines])[track.line[track.submap_starts]]
+        self.legs, self.widths = track.submap_legs, track.submap_widths
 
     def find(self, max_shift: float | None = None) -> Ties:
         self.search(max_shift)
@@ -101,8 +100,12 @@ class TieFinder:
     def _earlier(self, pair: Pair) -> list[_Attempt]:
         return [a for a in self.attempts[pair.source] if set(a.pair.targets).intersection(pair.targets)]
 
+    def _pings(self, pair: Pair) -> np.ndarray:
+        """The first ping of the source, and of the middle target."""
+        return self.track.submap_starts[[pair.source, pair.targets[len(pair.targets) // 2]]]
+
     def _gap(self, pair: Pair) -> np.ndarray:
-        pings = self.track.submap_starts[[pair.source, pair.targets[len(pair.targets) // 2]]]
+        pings = self._pings(pair)
         gap: np.ndarray = self.corrections[pings[0], :2] - self.corrections[pings[1], :2]
         return gap
 
@@ -194,7 +197,7 @@ class TieFinder:
         for pair in self._pairs(0 * self.widths):
             for last in self._earlier(pair)[-1:]:
                 x, y, _, ping = pair.near.mean(axis=0)
-                pings = self.track.submap_starts[[pair.source, pair.targets[len(pair.targets) // 2]]]
+                pings = self._pings(pair)
                 blank = [pings[0] + round(ping), pings[1], (x, y), *_NO_OFFSET]
                 result = last.result._replace(ties=[blank]) if last.result.reason else last.result
                 refusals.append(_Attempt(pair, result, last.gap, result.reason or last.doubt))
