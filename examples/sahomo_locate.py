@@ -1,4 +1,4 @@
-"""Place a turned, zoomed frame on a GeoTIFF. It needs the `geo` extra."""
+"""Place a turned, zoomed frame on a GeoTIFF."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -1,7 +1,5 @@
 """The `sahomo` command. Heavy imports wait inside the commands, so help and errors are quick."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

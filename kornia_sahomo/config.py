@@ -1,7 +1,5 @@
 """Network configurations: the compact default and the paper's."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 

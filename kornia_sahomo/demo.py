@@ -1,7 +1,5 @@
 """The demo's pair, made from a photo that scikit-image ships."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 from skimage import data

@@ -1,7 +1,5 @@
 """The one call that most people need."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kornia_sahomo.alignment.pipeline import align

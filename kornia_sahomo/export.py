@@ -1,7 +1,5 @@
 """The two networks as ONNX graphs."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable

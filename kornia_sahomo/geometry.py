@@ -1,7 +1,5 @@
 """Plane geometry on NumPy arrays. Pixel centres are integers, and sizes are (width, height)."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import cv2

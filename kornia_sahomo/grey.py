@@ -1,7 +1,5 @@
 """The one band that images are matched in."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

@@ -1,7 +1,5 @@
 """SA-Homo as a matcher for Kornia's stitcher and tracker."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 import torch

@@ -1,7 +1,5 @@
 """An image that can be viewed at any scale and pose without aliasing."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

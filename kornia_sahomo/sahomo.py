@@ -1,7 +1,5 @@
 """The public module."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Self

@@ -41,4 +41,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    except AttributeError as error:  # `from ... import` would hide it behind "cannot import name".
+        raise ImportError(f"{name} failed to load: {error}") from error

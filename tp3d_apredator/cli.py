@@ -1,6 +1,5 @@
 """The ``apredator`` command. Exit status: 0 done, 1 no trustworthy answer, 2 bad input."""
 
-import atexit
 import gc
 import json
 import sys
@@ -222,13 +221,13 @@ def evaluate(
     print(summarise(rows, ["kind"]).to_string(index=False))
 
 
-def _model(weights: Path | None) -> "APredator | None":
+def _model(weights: Path | None) -> APredator | None:
     from tp3d_apredator.models.apredator import APredator
 
     return APredator.from_pretrained(weights) if weights else None
 
 
-def _report(result: "Registration", as_json: bool) -> None:
+def _report(result: Registration, as_json: bool) -> None:
     from tp3d_apredator.io.results import describe
 
     print(json.dumps(result.to_dict()) if as_json else describe(result))
@@ -236,15 +235,9 @@ def _report(result: "Registration", as_json: bool) -> None:
         raise typer.Exit(1)
 
 
-def _skip_last_collection() -> None:
-    if "themachinethatgoesping" not in sys.modules:  # It would print what is left as leaks.
-        gc.freeze()
-
-
 def main() -> None:
     # Collecting garbage among torch's import-time objects is a fifth of a short run.
     gc.set_threshold(100_000)
-    atexit.register(_skip_last_collection)
     try:
         app()
     except (InputError, OSError) as error:

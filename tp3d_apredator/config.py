@@ -42,8 +42,9 @@ class APredatorConfig:
                 f"harmonics {self.harmonics} need a descriptor_width of {2 * sum(self.harmonics)} or more; "
                 "harmonics=() turns steering off"
             )
-        for name, value in vars(self).items():
-            unknown = isinstance(value, str) and value not in get_args(self.__annotations__[name])
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            unknown = isinstance(value, str) and value not in get_args(field.type)
             too_small = isinstance(value, int | float) and (
                 value < 0 or (value == 0 and name not in _MAY_BE_ZERO)
             )

@@ -1,7 +1,5 @@
 """Examining a proposal: refine it, and weigh the evidence that it is right."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

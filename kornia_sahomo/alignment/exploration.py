@@ -1,7 +1,5 @@
 """Carrying out a plan: which proposals are examined, and when to stop."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kornia_sahomo import geometry

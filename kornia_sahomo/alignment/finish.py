@@ -1,7 +1,5 @@
 """Taking the chosen candidate to full precision, with a calibrated uncertainty."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kornia_sahomo.alignment.candidates import Candidate

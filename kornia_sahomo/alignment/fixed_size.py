@@ -1,7 +1,5 @@
 """Inference for the paper's network, whose heads take one size and so cannot use the pyramid."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gradients for a homography that the pipeline found without any."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 import torch.nn.functional as F

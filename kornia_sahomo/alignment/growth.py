@@ -4,8 +4,7 @@ A small patch is correlated with the search image at every zoom, and the best hi
 until they hold the whole template. On a grid this finds some bay, from which `repeats` finds the right one.
 """
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -40,7 +39,7 @@ def _distortions(turns: tuple[int, ...]) -> np.ndarray:
 
 
 def _hits(
-    template: Pyramid, search: Pyramid, share: float, turns: tuple[int, ...], zooms: list[float]
+    template: Pyramid, search: Pyramid, share: float, turns: tuple[int, ...], zooms: Sequence[float]
 ) -> list[np.ndarray]:
     """`search_from_template` at the peaks of the normalised correlation."""
     pitch, half = share * template.side / _WINDOW, (_PATCH - 1) / 2
@@ -72,7 +71,7 @@ def _hits(
 
 
 def grow_places(
-    template: Pyramid, search: Pyramid, share: float, turns: tuple[int, ...], zooms: list[float]
+    template: Pyramid, search: Pyramid, share: float, turns: tuple[int, ...], zooms: Sequence[float]
 ) -> list[np.ndarray]:
     """A few `search_from_template`, the best first, from a patch of `share` of the template's side."""
     places = _hits(template, search, share, turns, zooms)

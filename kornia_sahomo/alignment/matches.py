@@ -1,7 +1,5 @@
 """Measured correspondences between two images."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ The network and the finish ignore local brightness, which is often all that tell
 facade from the next. This measure does not, and takes about a millisecond.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ blur and a small shift. The tone curve may differ between blocks and may be inve
 and sensor do not matter, and a block that the other image does not explain gets little weight.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import cv2

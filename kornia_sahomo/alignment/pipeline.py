@@ -1,7 +1,5 @@
 """From two images to a result."""
 
-from __future__ import annotations
-
 from kornia_sahomo.alignment.candidates import Candidate
 from kornia_sahomo.alignment.exploration import Exploration
 from kornia_sahomo.alignment.finish import finish

@@ -1,7 +1,5 @@
 """A homography with its uncertainty, and the robust fit that produces one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

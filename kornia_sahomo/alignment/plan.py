@@ -1,7 +1,5 @@
 """The order in which zooms, turns and directions are tried."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """SDBM over a pyramid: candidate homographies for a guess at the zoom and the turn."""
 
-from __future__ import annotations
-
 from bisect import insort
 from collections.abc import Iterator
 from functools import cached_property

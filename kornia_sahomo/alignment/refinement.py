@@ -1,7 +1,5 @@
 """IHERM on the region that two images share."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Other places in the search image that look like the one found, such as the next bay of a facade."""
 
-from __future__ import annotations
-
 from heapq import heappop, heappush, nsmallest
 
 import cv2

@@ -1,7 +1,5 @@
 """When to refuse. Each function gives the reason, or an empty string. Limits were set on validation pairs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kornia_sahomo import geometry

@@ -1,7 +1,5 @@
 """Resampled views of an image, as the network takes them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

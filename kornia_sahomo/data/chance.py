@@ -1,7 +1,5 @@
 """Random values for batches of images, drawn on the images' own device."""
 
-from __future__ import annotations
-
 from math import log
 
 import numpy as np

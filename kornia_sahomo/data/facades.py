@@ -1,7 +1,5 @@
 """Drawn buildings. Photo collections have few, and their repeats are where matching goes wrong."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

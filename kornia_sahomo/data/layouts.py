@@ -1,7 +1,5 @@
 """How public data sets lay out their pairs, as rules on file names."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

@@ -3,8 +3,6 @@
 Everything takes (B, C, H, W) batches, so that a GPU does not wait for its data.
 """
 
-from __future__ import annotations
-
 from math import pi
 
 import torch

@@ -1,7 +1,5 @@
 """The paper's pair generator (its figure 7) and scale discrepancy ratio."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import cv2

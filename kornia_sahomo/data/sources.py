@@ -1,7 +1,5 @@
 """Finding source images on disk, and splitting them for validation."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The paper's figure 9: the share of pairs within each corner error."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

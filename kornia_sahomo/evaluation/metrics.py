@@ -1,7 +1,5 @@
 """Corner error, MACE and success rates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

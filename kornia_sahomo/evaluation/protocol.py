@@ -1,7 +1,5 @@
 """Evaluation pairs: the paper's pipeline at 768 px, with no pixel shared between the two sides."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple

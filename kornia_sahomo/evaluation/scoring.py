@@ -1,7 +1,5 @@
 """Running methods on pairs, a row for each, and tables made from those rows."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Which parts of a reference are searched for a frame."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import cv2

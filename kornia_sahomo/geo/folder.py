@@ -1,7 +1,5 @@
 """A run's folder: each frame's files, and the records that let a rerun skip it."""
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

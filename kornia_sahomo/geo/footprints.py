@@ -1,7 +1,5 @@
 """The footprints of a run, as GeoJSON and as a picture."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from pathlib import Path

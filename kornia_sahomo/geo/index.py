@@ -1,7 +1,5 @@
 """The scout's descriptors of a reference, at every octave. Each part is read and encoded once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import product

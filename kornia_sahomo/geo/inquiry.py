@@ -1,7 +1,5 @@
 """The search for one frame: shortlist places, and let SA-Homo examine the best."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What placing a frame returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any
 

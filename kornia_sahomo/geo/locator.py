@@ -1,7 +1,5 @@
 """Placing frames on one reference."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import replace

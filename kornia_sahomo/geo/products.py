@@ -1,7 +1,5 @@
 """A placed frame as files that GDAL reads."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from xml.etree import ElementTree
 

@@ -1,7 +1,5 @@
 """A raster file, read in windows as one grey band."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

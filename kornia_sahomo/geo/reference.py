@@ -1,7 +1,5 @@
 """The reference image, and where its pixels lie on the Earth."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Placing many frames, and writing the results."""
 
-from __future__ import annotations
-
 import os
 import sys
 import zlib

@@ -1,7 +1,5 @@
 """Likely places for a frame: its patches, at each turn and size, against all of the reference's."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import chain, product
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A frame to be placed: its pixels, which way up it is, and where it says that it was taken."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Within one operation they wait for each other by spinning. With thousands of sma
 other busy program on a two-core machine then makes a search twenty times slower.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor

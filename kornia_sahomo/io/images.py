@@ -1,12 +1,10 @@
 """Images from paths, arrays and tensors."""
 
-from __future__ import annotations
-
 import os
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,7 +15,7 @@ from kornia_sahomo.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-ImageLike: TypeAlias = "str | os.PathLike[str] | np.ndarray | Tensor | Image.Image"
+type ImageLike = "str | os.PathLike[str] | np.ndarray | Tensor | Image.Image"
 
 MOST_PIXELS = 1 << 30  # OpenCV's own limit, which it checks on a file's header
 # For each EXIF orientation: anticlockwise quarter turns, and whether a mirroring follows.

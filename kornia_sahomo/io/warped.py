@@ -1,7 +1,5 @@
 """The template as it lies in the search image, as a file."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

@@ -1,7 +1,5 @@
 """A model on disk: a folder with `config.json` and `model.safetensors`, as on the Hugging Face Hub."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

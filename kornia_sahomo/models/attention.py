@@ -1,7 +1,5 @@
 """MLAC, the multi-scale linear attention cascade. Maps here are (B, H, W, C)."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, cast
 
 import torch

@@ -1,7 +1,5 @@
 """IHERM's correlation decoders: from a local correlation volume to offsets of the four corners."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

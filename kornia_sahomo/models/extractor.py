@@ -1,7 +1,5 @@
 """The convolutional feature extractor."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import torch

@@ -1,7 +1,5 @@
 """Homographies from correspondences, and warps, on tensors."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Position and offset heads: from the similarity matrix to a search position for each keypoint."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """SA-Homo's two stages, joined as in the paper."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

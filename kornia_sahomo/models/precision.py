@@ -1,7 +1,5 @@
 """The precision and the mode that the network runs in."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

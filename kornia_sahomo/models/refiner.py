@@ -1,7 +1,5 @@
 """IHERM, the second stage: iterative refinement of a nearly aligned pair."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

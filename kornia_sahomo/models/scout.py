@@ -1,7 +1,5 @@
 """The scout, which is not in the paper: descriptors of small patches, for shortlisting places on a map."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

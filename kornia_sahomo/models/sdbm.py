@@ -1,7 +1,5 @@
 """SDBM, the first stage: global matching across a scale discrepancy."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from torch import Tensor, nn

@@ -1,7 +1,5 @@
 """CSMB, the cross-scale similarity matrix block."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 

@@ -1,7 +1,5 @@
 """Training batches, each a function of the seed and the step alone."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The Lightning loop: resumable, bounded in time, and exporting its best weights."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

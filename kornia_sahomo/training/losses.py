@@ -1,7 +1,5 @@
 """The paper's four losses (equations 11-18), and one for the any-size decoder's flow."""
 
-from __future__ import annotations
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor

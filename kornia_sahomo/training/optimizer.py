@@ -1,7 +1,5 @@
 """Muon for convolutions and hidden layers, AdamW for the rest, as one optimiser."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any

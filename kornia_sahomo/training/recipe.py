@@ -1,7 +1,5 @@
 """What a training run consists of."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any

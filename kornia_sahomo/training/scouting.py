@@ -1,7 +1,5 @@
 """Training the scout: each patch must pick its partner, through another sensor, from a whole batch."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import cv2

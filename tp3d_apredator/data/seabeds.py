@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -15,7 +14,7 @@ from tp3d_apredator.data.terrain import Terrain, load_terrains
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.points import READERS
 
-Seabed: TypeAlias = Terrain | Line | Submaps
+type Seabed = Terrain | Line | Submaps
 MOST_DRAWS = 500  # Before a seabed is taken to have no usable pair.
 
 

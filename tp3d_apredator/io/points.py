@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from tp3d_apredator.io.pcd import read_pcd
 from tp3d_apredator.io.soundings import Soundings, check_count
 from tp3d_apredator.io.text import read_text
 
-Cloud: TypeAlias = str | os.PathLike[str] | ArrayLike
+type Cloud = str | os.PathLike[str] | ArrayLike
 MAX_FILE_BYTES = 4 * 2**30
 _MAX_COORDINATE = 1e12  # Larger values are no-data markers, such as 3.4e38.
 TEXT_SUFFIXES = (".xyz", ".csv", ".tsv", ".txt", ".asc", ".dat", ".pts")

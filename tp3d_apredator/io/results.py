@@ -17,7 +17,7 @@ RESULT_FILE, MOVED_FILE, PICTURE_FILE = "result.json", "registered.xyz", "regist
 _ROWS_AT_ONCE = 100_000
 
 
-def describe(result: "Registration") -> str:
+def describe(result: Registration) -> str:
     if result.transform is None or result.shift is None or result.covariance is None:
         return f"refused: {result.reason}"
     deviations = np.sqrt(np.diag(result.covariance))
@@ -46,7 +46,7 @@ def check_outputs(folder: Path, inputs: list[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: "Registration") -> None:
+def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: Registration) -> None:
     from tp3d_apredator.plotting import draw_registration
 
     if result.transform is None or result.cell is None:

@@ -86,7 +86,7 @@ def read_text(path: Path) -> Soundings:
     return Soundings(**arrays)
 
 
-def _ticks(column: "pd.Series", dates: "pd.Series | None") -> np.ndarray:
+def _ticks(column: pd.Series, dates: pd.Series | None) -> np.ndarray:
     """Numbers as they are, times in seconds, and anything else as NaN."""
     import pandas as pd
 
@@ -106,13 +106,13 @@ def _ticks(column: "pd.Series", dates: "pd.Series | None") -> np.ndarray:
     return ticks[codes]
 
 
-def _uncommented(table: "pd.DataFrame") -> "pd.DataFrame":
+def _uncommented(table: pd.DataFrame) -> pd.DataFrame:
     if table[0].dtype.kind in "if":
         return table
     return table[~table[0].astype("string").str.startswith("#", na=False)]
 
 
-def _numbers(table: "pd.DataFrame", decimal_comma: bool, path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _numbers(table: pd.DataFrame, decimal_comma: bool, path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The soundings, and which rows of the table they are."""
     import pandas as pd
 

@@ -69,10 +69,10 @@ class OverlapAttention(nn.Module):
 
     def forward(self, x: Tensor, nearest: list[Tensor]) -> Tensor:
         sizes = [len(part) for part in nearest]
-        source, target = map(self.before, self.narrow(x).split(sizes), nearest)
+        source, target = map(self.before, self.narrow(x).split(sizes), nearest, strict=True)
         source = self.cross(source, target)
         target = self.cross(target, source)
-        features = self.project(torch.cat(list(map(self.after, (source, target), nearest))))
+        features = self.project(torch.cat(list(map(self.after, (source, target), nearest, strict=True))))
         scores = self.score(features)
         source, target = normalize(features, dim=1).split(sizes)
         similarity = source @ target.T / (self.log_temperature.exp() + 0.03)

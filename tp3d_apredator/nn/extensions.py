@@ -15,7 +15,7 @@ _FIRST_CAP = 64
 def _radius_search() -> Callable[..., Tensor] | None:
     try:
         return import_module("torch_cluster").radius
-    except (ImportError, OSError):  # A build for another torch raises the second.
+    except ImportError, OSError:  # A build for another torch raises the second.
         return torch_geometric.nn.radius if torch_geometric.typing.WITH_PYG_LIB else None
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 from tp3d_apredator.errors import InputError, import_extra
 from tp3d_apredator.io.raw import RAW_SUFFIXES
@@ -24,7 +23,7 @@ from tp3d_apredator.survey.track import Track, name_key
 from tp3d_apredator.survey.tying import TieFinder
 from tp3d_apredator.survey.workers import Progress, Workers
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 MAX_LINES = 5000
 _BYTES_AT_ONCE = 300 * 2**20  # Of the files that are open together, unless one alone is larger.
 _PACKED, _PACKING = (".laz", ".npz", ".gsf"), 6  # These unpack to about this many times their size.

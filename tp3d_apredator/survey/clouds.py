@@ -27,10 +27,10 @@ class Cloud(NamedTuple):
     recorded: np.ndarray
     moved: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Cloud":
+    def take(self, rows: np.ndarray) -> Cloud:
         return Cloud(self.recorded[rows], self.moved[rows])
 
-    def thinned(self, size: float) -> "Cloud":
+    def thinned(self, size: float) -> Cloud:
         means, column = voxel_means(self.moved, size, columns=True)
         sample = np.empty(len(means), int)
         sample[column] = np.arange(len(column))

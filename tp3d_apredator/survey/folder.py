@@ -44,7 +44,7 @@ class Folder:
             if (path / name).exists() and not is_ours:
                 raise InputError(f"{path / name} exists, and is no earlier result; choose another --out")
 
-    def __enter__(self) -> "Folder":
+    def __enter__(self) -> Folder:
         self._is_new = not self.path.exists()
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.staging.mkdir(parents=True)

@@ -111,7 +111,7 @@ class Graph:
         weights = self.weigh(start)
         return Search(lambda model: self.fit(model, weights).evidence, has_turn=self.axes > 1)
 
-    def _part(self) -> "Graph":
+    def _part(self) -> Graph:
         """The earliest ties and the knots that they touch, if the whole is too large to search models on."""
         count = self.design.shape[1] // (2 * self.axes - 1)
         if count <= _SEARCHED_KNOTS:

@@ -66,7 +66,7 @@ def _register(clouds: tuple[Cloud, Cloud], reach: float, weights: Path | None) -
 
 
 @cache
-def _model(weights: Path | None) -> "APredator | None":
+def _model(weights: Path | None) -> APredator | None:
     from tp3d_apredator.models.apredator import APredator
 
     return APredator.from_pretrained(weights) if weights else None

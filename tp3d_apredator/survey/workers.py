@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
-Progress: TypeAlias = Callable[[str, int, int], None]  # The stage, its jobs done, and its jobs in all.
+type Progress = Callable[[str, int, int], None]  # The stage, its jobs done, and its jobs in all.
 Result = TypeVar("Result")
 _JOBS_A_PROCESS = 40  # Fewer are done sooner than a process starts.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -165,7 +165,7 @@ def accuracy(folder):
     rows = pd.DataFrame(cases).drop(columns="truth")
     for name, method in METHODS.items():
         found = method([folder / case["frame"] for case in cases], folder / "reference.tif")
-        rows[name] = list(map(error_of, found, cases))
+        rows[name] = list(map(error_of, found, cases, strict=False))
     rows.to_csv(ROWS, index=False, float_format="%.4g")
     for kind, part in rows.groupby("set", sort=False):
         for name in METHODS:
@@ -231,7 +231,9 @@ def enlarge(folder):
 def large(folder):
     if not (folder / "large.tif").exists():  # in another process, whose memory the command does not inherit
         timed(sys.executable, "-m", __spec__.name, "enlarge", folder)
-    errors = np.array(list(map(error_of, command(twenty(folder), folder / "large.tif"), cases_in(folder))))
+    errors = np.array(
+        list(map(error_of, command(twenty(folder), folder / "large.tif"), cases_in(folder), strict=False))
+    )
     print(f"{(errors <= 0.3).sum()} of 20 within 0.3 px")
 
 
