@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tp3d_apredator.numba_cache import ensure_cache_folder
+
 if TYPE_CHECKING:
     from tp3d_apredator.config import APredatorConfig
     from tp3d_apredator.errors import InputError
@@ -36,6 +38,8 @@ _HOMES = {
     "adjust": "survey.adjustment",
     "register": "registration",
 }
+
+ensure_cache_folder()
 
 
 def __getattr__(name: str) -> Any:
