@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,20 +42,19 @@ def register(
     weights: Weights = None,
 ) -> None:
     """Find the motion that lays SOURCE on TARGET (xyz, csv, txt, npy, npz, ply, las, laz or pcd)."""
-    from tp3d_apredator.io.points import read_points
-    from tp3d_apredator.io.results import check_outputs, write_outputs
+    from tp3d_apredator.io.points import as_pair
+    from tp3d_apredator.io.results import result_folder, write_outputs
 
-    clouds = read_points(source), read_points(target)
-    if out:
-        check_outputs(out, [source, target])
+    folder = result_folder(out, [source, target]) if out else None
+    clouds = as_pair(source, target)
     from tp3d_apredator import registration
 
     result = registration.register(*clouds, max_shift, max_yaw, dof, model=_model(weights))
     for path, count in zip((source, target), result.dropped, strict=True):
         if count:
             print(f"{path}: dropped {count:,} rows with NaN or a no-data marker", file=sys.stderr)
-    if out:
-        write_outputs(out, *clouds, result)
+    if folder:
+        write_outputs(folder, *clouds, result)
     _report(result, as_json)
 
 
@@ -66,7 +66,7 @@ def adjust(
     fixed: Annotated[list[Path] | None, typer.Option(help="A line that must not move; repeatable.")] = None,
     max_shift: Annotated[float | None, typer.Option(help="How far two passes may be misplaced.")] = None,
     ties: Annotated[Path | None, typer.Option(help="Solve from this tie file.")] = None,
-    crs: Annotated[str | None, typer.Option(help="The coordinates' EPSG code, such as EPSG:32633.")] = None,
+    crs: Annotated[str | None, typer.Option(help="The projected system, such as EPSG:32633.")] = None,
     raw_as: Annotated[str, typer.Option(help="Write raw sonar files as laz or csv.")] = "laz",
     workers: Annotated[int | None, typer.Option(help="Cores to use; all by default.")] = None,
     weights: Weights = None,
@@ -97,11 +97,12 @@ def adjust(
 @app.command()
 def demo(out: Annotated[Path, typer.Option(help="Folder for the picture.")] = Path("demo-output")) -> None:
     """Simulate two submaps that barely overlap, register them, and draw the result."""
-    from tp3d_apredator.demo import run_demo
+    from tp3d_apredator.demo import PICTURE, demo_folder, run_demo
 
-    picture = out / "apredator-demo.png"
-    result, errors = run_demo(picture)
-    print(f"wrote {picture}", file=sys.stderr)
+    with demo_folder(out) as folder:
+        result, errors = run_demo(folder.staging / PICTURE)
+        folder.publish()
+    print(f"wrote {out / PICTURE}", file=sys.stderr)
     _report(result, as_json=False)
     print(f"error    {errors[0]:.2f} degrees and {errors[1]:.2f} m from the truth")
 
@@ -159,12 +160,16 @@ def convert(
     ] = "latest",
 ) -> None:
     """Turn a torch-points3d checkpoint into weights for --weights and from_pretrained."""
+    from tp3d_apredator.io.folder import OutputFolder
     from tp3d_apredator.models.apredator import CONFIG_FILE, WEIGHTS_FILE
     from tp3d_apredator.tp3d.checkpoints import model_in
 
-    if (out / WEIGHTS_FILE).exists() or (out / CONFIG_FILE).exists():
-        raise InputError(f"{out} already holds a model; choose another --out")
-    model_in(checkpoint, which).save_pretrained(out)
+    names = WEIGHTS_FILE, CONFIG_FILE
+    if taken := next((name for name in names if (out / name).exists()), None):
+        raise InputError(f"{out} already holds a model's {taken}; choose another --out")
+    with OutputFolder(out, "convert", names) as folder:
+        model_in(checkpoint, which).save_pretrained(folder.staging)
+        folder.publish()
     print(f"wrote {out}", file=sys.stderr)
 
 
@@ -193,15 +198,13 @@ def evaluate(
     from rich.progress import track
 
     from tp3d_apredator.evaluation.cases import find_cases
-    from tp3d_apredator.evaluation.curves import plot_error_curves
+    from tp3d_apredator.evaluation.outputs import scores_folder, write_scores
     from tp3d_apredator.evaluation.scoring import papers_pose, registration_method, score, summarise
-    from tp3d_apredator.io.files import whole_file
     from tp3d_apredator.models.apredator import APredator
 
     kinds = kind or (["10%", "20%", "30%", "40%", "50%"] if as_paper else ["10%", "20%", "50%"])
+    folder = scores_folder(out) if out else None
     cases = find_cases(data, kinds, pairs)
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
     model = _model(weights)
     method = partial(papers_pose, model or APredator()) if as_paper else registration_method(model)
     progress = track(
@@ -211,13 +214,12 @@ def evaluate(
         console=Console(stderr=True),
         disable=not sys.stderr.isatty(),
     )
-    rows = pd.DataFrame(score(method, case) for case in progress)
-    if rows.empty:
-        raise InputError(f"{data} has too few submaps for a pair")
-    if out:
-        with whole_file(out / "pairs.csv") as path, whole_file(out / "curves.png") as picture:
-            plot_error_curves(rows, picture)
-            rows.to_csv(path, index=False)
+    with folder or nullcontext():
+        rows = pd.DataFrame(score(method, case) for case in progress)
+        if rows.empty:
+            raise InputError(f"{data} has too few submaps for a pair")
+        if folder:
+            write_scores(folder, rows)
     print(summarise(rows, ["kind"]).to_string(index=False))
 
 
@@ -242,6 +244,9 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         print(f"apredator: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("apredator: out of memory; split the largest file, or use fewer workers", file=sys.stderr)
         sys.exit(2)
 
 

@@ -1,16 +1,33 @@
 """Two simulated submaps of the elevation grid that Matplotlib ships, which no network here trained on."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from matplotlib.cbook import get_sample_data
+from PIL import Image
 
 from tp3d_apredator.data.pairs import Pair, Protocol, choose_site, consecutive_submaps, make_pair, ping_step
 from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.terrain import Terrain
 from tp3d_apredator.evaluation.metrics import pose_errors
+from tp3d_apredator.io.folder import OutputFolder
 from tp3d_apredator.plotting import draw_registration
 from tp3d_apredator.registration import Registration, register
+
+PICTURE = "apredator-demo.png"
+
+
+def demo_folder(path: Path) -> OutputFolder:
+    return OutputFolder(path, "demo", [PICTURE], vouched=_earlier_picture)
+
+
+def _earlier_picture(folder: Path) -> list[str]:
+    """It has no record beside it, so its size and its maker vouch for it."""
+    with suppress(OSError), Image.open(folder / PICTURE) as picture:
+        if picture.size == (1000, 800) and "Matplotlib" in picture.info.get("Software", ""):
+            return [PICTURE]
+    return []
 
 
 def demo_pair(seed: int = 0) -> Pair:

@@ -10,7 +10,7 @@ from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import bulk, check_projected, drop_strays
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.transforms import move, yaw_of
-from tp3d_apredator.io.points import Cloud, as_points
+from tp3d_apredator.io.points import Cloud, as_pair
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.consensus import Window
 from tp3d_apredator.pose.matching import Matches
@@ -18,6 +18,7 @@ from tp3d_apredator.pose.refine import FREE_AXES
 from tp3d_apredator.pose.search import search
 from tp3d_apredator.pose.verify import AMBIGUOUS, Candidate, Refusal
 from tp3d_apredator.pose.views import CELL, View, mean_point, views, within_reach
+from tp3d_apredator.threads import one_thread
 
 RESULT_VERSION = 1
 MIN_SOUNDINGS = 200
@@ -44,12 +45,16 @@ class Registration:
     dropped: tuple[int, int] = (0, 0)  # Rows of the source and the target with NaN or a no-data marker.
     rejected: tuple[np.ndarray, ...] = field(default=(), repr=False)  # A refusal's likeliest transforms.
 
+    def __bool__(self) -> bool:
+        return self.success
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the matches and the rejected transforms, ready for JSON."""
         items = {f.name: np.asarray(getattr(self, f.name)).tolist() for f in fields(self) if f.repr}
         return {"version": RESULT_VERSION, **items}
 
 
+@one_thread()
 def register(
     source: Cloud,
     target: Cloud,
@@ -77,6 +82,7 @@ def register(
     for name, bound in (("max_shift", max_shift), ("max_yaw", max_yaw)):
         if bound is not None and not bound >= 0:
             raise InputError(f"{name} must be zero or more, not {bound}")
+    source, target = as_pair(source, target)
     (source, lost_source), (target, lost_target) = _soundings(source, "source"), _soundings(target, "target")
     solve = partial(_solve, max_shift=max_shift, max_yaw=max_yaw, dof=dof, model=model or _shipped_model())
     result = solve(source, target)
@@ -92,9 +98,8 @@ def register(
     return replace(result, dropped=(lost_source, lost_target))
 
 
-def _soundings(cloud: Cloud, name: str) -> tuple[np.ndarray, int]:
+def _soundings(rows: np.ndarray, name: str) -> tuple[np.ndarray, int]:
     """The usable soundings, and how many rows were not."""
-    rows = as_points(cloud, name)
     points = drop_strays(rows)
     check_projected(points, f"the {name}")
     return points, len(rows) - len(points)

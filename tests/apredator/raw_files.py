@@ -34,10 +34,10 @@ def write_gsf(path, positions, heading, fans, start=START):
     file.closeFile()
 
 
-def write_all(path, positions, heading, fans, start=START):
+def write_all(path, positions, heading, fans, start=START, first=0, heads=1):
     def datagram(kind, number, body):
         stamp = 20231114, round(1000 * (start % 86_400 + number))
-        content = struct.pack("<cHIIHH", kind, 2040, *stamp, number, 1) + body
+        content = struct.pack("<cHIIHH", kind, 2040, *stamp, (first + number) % 65_536, 1) + body
         return (
             struct.pack("<IB", len(content) + 4, 2) + content + struct.pack("<BH", 3, sum(content) % 65_536)
         )
@@ -50,11 +50,12 @@ def write_all(path, positions, heading, fans, start=START):
         for number, longitude, latitude, fan, rejected in _pings(positions, fans):
             if number % 2:  # Pings fall between the fixes, and before the first.
                 file.write(position(number, longitude, latitude, 0x81) + position(number, 0, 0, 0x02))
-            body = struct.pack("<2Hf2Hf4x", round(heading * 100), 15_000, DRAFT, len(fan), len(fan), 1e4)
-            for beam, ((forward, starboard, depth), is_bad) in enumerate(zip(fan, rejected, strict=True)):
-                flags = ((0x81, 0), (0, -1))[beam % 2] if is_bad else (0, 0)
-                body += struct.pack("<3f4xBb2x", depth - DRAFT, starboard, forward, *flags)
-            file.write(datagram(b"X", number, body + b"\0"))
+            for beams in np.array_split(np.arange(len(fan)), heads):
+                body = struct.pack("<2Hf2Hf4x", round(heading * 100), 15_000, DRAFT, *[len(beams)] * 2, 1e4)
+                for beam, (forward, starboard, depth) in zip(beams, fan[beams], strict=True):
+                    flags = ((0x81, 0), (0, -1))[beam % 2] if rejected[beam] else (0, 0)
+                    body += struct.pack("<3f4xBb2x", depth - DRAFT, starboard, forward, *flags)
+                file.write(datagram(b"X", number, body + b"\0"))
 
 
 def write_kmall(path, positions, heading, fans, start=START):

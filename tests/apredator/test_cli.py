@@ -38,11 +38,43 @@ def test_register_writes_its_answer_and_a_refusal_clears_it(run, tmp_path):
     assert run("register out/registered.xyz target.npy --out out")[0] == 2
     status, out, _ = run("register source.xyz elsewhere.npy --json --out out --max-yaw 10")
     assert status == 1 and json.loads(out)["transform"] is None and json.loads(out)["reason"]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["registration.png", "result.json"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == [
+        "registration.png",
+        "result.json",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("register source.xyz target.npy", "registered.xyz"),
+        ("register source.xyz target.npy", "result.json"),
+        ("evaluate", "pairs.csv"),
+        ("evaluate", "curves.png"),
+        ("demo", "apredator-demo.png"),
+        ("convert target.npy", "config.json"),
+    ],
+)
+def test_a_users_file_stops_the_command(run, tmp_path, command, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine")
+    status, _, err = run(f"{command} --out out")
+    assert status == 2 and name in err and [file.read_text() for file in tmp_path.glob("out/*")] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    "command", ["register source.xyz target.npy --max-yaw 10", "evaluate --pairs 1 --kind 50%"]
+)
+def test_results_without_a_manifest_vouch_for_themselves(run, tmp_path, command):
+    run(f"{command} --out out")
+    next(tmp_path.glob("out/.apredator-*.json")).unlink()
+    assert run(f"{command} --out out")[0] == 0
 
 
 def test_lost_rows_are_counted_and_left_out(run):
-    np.savetxt("holes.xyz", np.vstack([survey(), np.full((7, 3), np.nan)]))
+    np.savetxt(
+        "holes.xyz", np.vstack([survey(), np.full((4, 3), np.nan), survey()[:3] * (1, 1, 0) - (0, 0, 999)])
+    )
     status, out, err = run("register holes.xyz target.npy --json --out out --max-yaw 10")
     assert status == 0 and json.loads(out)["dropped"] == [7, 0] and "holes.xyz: dropped 7 rows" in err
     assert np.loadtxt("out/registered.xyz").shape == survey().shape

@@ -10,6 +10,7 @@ from tp3d_apredator.data.pairs import SUBMAP_PINGS, GroundedError, Pair, Protoco
 from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.terrain import NPZ_ERRORS
 from tp3d_apredator.errors import InputError
+from tp3d_apredator.geometry.cleaning import drop_strays
 from tp3d_apredator.geometry.scale import covers_an_area, footprint, sample_rows
 from tp3d_apredator.io.points import read_points
 
@@ -58,7 +59,8 @@ def _read_submap(path: Path) -> tuple[np.ndarray, int]:
     try:
         with np.load(path) as stored:
             points = stored["submap"].reshape(-1, 3) * np.array([1.0, 1.0, -1.0])
-            return points[np.isfinite(points).all(axis=1)], int(stored["ping_id_start"].item())
+            is_sounding = np.isfinite(points).all(axis=1) & points.any(axis=1)  # Lost beams are zeros.
+            return points[is_sounding], int(stored["ping_id_start"].item())
     except NPZ_ERRORS as error:
         raise InputError(f"{path} must hold 'submap' as (N, 3), and 'ping_id_start'") from error
 
@@ -72,8 +74,7 @@ class Line:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        points = read_points(path)
-        points = points[~np.isnan(points).any(axis=1)]
+        points = drop_strays(read_points(path))
         if len(points) < 2 * _FEWEST_SOUNDINGS or not covers_an_area(points):
             raise InputError(f"{path} must hold {2 * _FEWEST_SOUNDINGS:,} soundings or more, over an area")
         points = points - points.mean(axis=0)

@@ -92,6 +92,7 @@ def swath_cases(path: Path, kind: str, count: int) -> Iterator[Case]:
     try:
         with np.load(path) as stored:
             swath = stored["xyz"].astype(np.float64)
+        swath[~swath.any(axis=2)] = np.nan  # Lost beams, as Dotson-east marks them.
         flat = swath[~np.isnan(swath[..., 2]).all(axis=1), :, :2]
     except NPZ_ERRORS as error:
         raise InputError(f"{path} must hold 'xyz' as (pings, beams, 3)") from error

@@ -17,6 +17,7 @@ from tp3d_apredator.geometry.transforms import move
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.matching import match
 from tp3d_apredator.registration import register
+from tp3d_apredator.threads import one_thread
 
 ROW_VERSION = 1
 INLIER_METRES = 4.5
@@ -27,6 +28,7 @@ def registration_method(model: APredator | None = None) -> Method:
     return lambda source, target, **bounds: register(source, target, model=model, **bounds).transform
 
 
+@one_thread()
 @torch.inference_mode()
 def papers_pose(
     model: APredator, source: np.ndarray, target: np.ndarray, **_bounds: float

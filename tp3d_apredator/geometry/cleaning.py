@@ -13,6 +13,8 @@ _CLEAN_SHARE = 0.99
 _BULK_SAMPLE = 2048
 _MAX_STEEPNESS = 5.0  # No survey is this many times as deep as it is wide.
 _MAX_DEGREES = 2.0  # A narrower cloud near the origin may be in longitude and latitude.
+_NINES = 99, 99.9, 99.99, 999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 9999.999, 99999, 32767, 32768
+_MARKERS = np.array([0, *_NINES], np.float32)  # With either sign. A file may have held them as float32.
 
 
 def bulk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,12 +30,29 @@ def drop_strays(points: np.ndarray) -> np.ndarray:
 
 
 def are_placed(points: np.ndarray) -> np.ndarray:
-    """False for rows with NaN, and for those far from the rest, such as zeros and 9999s that mean no data."""
+    """False for rows with NaN or a no-data marker, and for those far from the rest."""
     lost = np.isnan(points[:, 0]) | np.isnan(points[:, 1]) | np.isnan(points[:, 2])
+    lost |= _are_markers(points, lost)
     centre, spans = bulk(points[sample_rows(np.flatnonzero(~lost), _BULK_SAMPLE)] if lost.any() else points)
     reach = 4 * spans.max()
     near = (points >= centre - reach) & (points <= centre + reach)
-    return near[:, 0] & near[:, 1] & near[:, 2]
+    return near[:, 0] & near[:, 1] & near[:, 2] & ~lost
+
+
+def _are_markers(points: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """Repeated rows of zeros, and a z such as 0 or -9999 unless the seabed itself comes close to it."""
+    z = points[:, 2].astype(np.float32)
+    suspects = np.isin(np.abs(z), _MARKERS) & ~lost
+    marked = np.zeros(len(points), bool)
+    if not suspects.any() or not len(others := sample_rows(z[~suspects & ~lost], _BULK_SAMPLE)):
+        return marked
+    if len(zeros := np.flatnonzero(suspects)[~points[suspects].any(axis=1)]) > 1:
+        marked[zeros] = True
+    if len(steps := np.diff(np.unique(others))):
+        near = max(2 * np.median(steps), 0.02 * np.ptp(np.quantile(others, (0.1, 0.9))))
+        for marker in np.unique(z[suspects]):
+            marked |= (z == marker) & (np.quantile(np.abs(others - marker), 0.002) > near)
+    return marked
 
 
 def check_projected(points: np.ndarray, name: str) -> None:

@@ -1,41 +1,46 @@
-"""Soundings in arrays and records: .npy, .npz and .ply."""
+"""Soundings in arrays and records: .npy and .npz."""
 
+import math
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from tp3d_apredator.errors import InputError, import_extra
-from tp3d_apredator.io.soundings import Soundings, clock_names
+from tp3d_apredator.errors import InputError
+from tp3d_apredator.io.files import save_array
+from tp3d_apredator.io.soundings import MOST_COLUMNS, Soundings, check_count, clock_names
 
 _NPZ_KEYS = ("submap", "xyz", "points", "pos")  # The first is Dotson-east's.
+_MOST_ROUNDING = 1e-3
 
 
 def read_npy(path: Path) -> Soundings:
+    with path.open("rb") as file:
+        _check_size(file, path)
     array = np.load(path)
     return from_records(array) if array.dtype.names else _with_clocks(array, {}, ())
 
 
 def rewrite_npy(path: Path, out: Path, old: np.ndarray, new: np.ndarray) -> None:
-    array = np.load(path)
-    store(_axes(array), old, new)
-    with out.open("wb") as file:  # Given a name, NumPy would add a suffix to one in capitals.
-        np.save(file, array)
+    save_array(out, with_coordinates(np.load(path), old, new))
 
 
 def read_npz(path: Path) -> Soundings:
     with np.load(path) as stored:
         key = _npz_key(stored, path)
+        with stored.zip.open(f"{key or 'x'}.npy") as file:
+            _check_size(file, path, is_one_axis=not key)
         return _with_clocks(stored[key] if key else _stack_xyz(stored), stored, stored)
 
 
 def rewrite_npz(path: Path, out: Path, old: np.ndarray, new: np.ndarray) -> None:
     with np.load(path) as stored:
-        key = _npz_key(stored, path)
-        changed = {name: stored[name] for name in ([key] if key else "xyz")}
-    store(_axes(changed[key]) if key else list(changed.values()), old, new)
+        if key := _npz_key(stored, path):
+            changed = {key: with_coordinates(stored[key], old, new)}
+        else:
+            changed = {axis: _moved(stored[axis], old[:, i], new[:, i]) for i, axis in enumerate("xyz")}
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(out, "w") as target:
         for member in source.infolist():
             array = changed.get(member.filename.removesuffix(".npy"))
@@ -47,31 +52,41 @@ def rewrite_npz(path: Path, out: Path, old: np.ndarray, new: np.ndarray) -> None
                     np.save(file, array)
 
 
-def read_ply(path: Path) -> Soundings:
-    return from_records(import_extra("plyfile", "points").PlyData.read(path)["vertex"].data)
-
-
-def rewrite_ply(path: Path, out: Path, old: np.ndarray, new: np.ndarray) -> None:
-    ply = import_extra("plyfile", "points").PlyData.read(path)
-    ply["vertex"].data = np.array(ply["vertex"].data)
-    store(_axes(ply["vertex"].data), old, new)
-    ply.write(out)
-
-
 def from_records(records: np.ndarray) -> Soundings:
     return _with_clocks(_stack_xyz(records), records, records.dtype.names or ())
 
 
-def store(axes: Iterable[np.ndarray], old: np.ndarray, new: np.ndarray) -> None:
-    """Put the coordinates that changed into a file's own three arrays, whatever their shape and type."""
-    for values, before, after in zip(axes, old.T, new.T, strict=True):
-        changed = (np.abs(after - before) > 0).reshape(values.shape)
-        after = after if values.dtype.kind == "f" else np.rint(after)
-        np.copyto(values, after.reshape(values.shape), "unsafe", changed)
+def with_coordinates(array: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """A copy of records or of an (..., 3 or more) array, with the coordinates that changed."""
+    keys: list[Any] = list("xyz") if array.dtype.names else [(..., axis) for axis in range(3)]
+    axes = [_moved(array[key], old[:, i], new[:, i]) for i, key in enumerate(keys)]
+    kind = max((axis.dtype for axis in axes), key=lambda kind: (kind != array.dtype, kind.itemsize))
+    if names := array.dtype.names:
+        kinds = {name: array.dtype[name] for name in names}
+        widened = kinds | {key: axis.dtype for key, axis in zip(keys, axes, strict=True)}
+        kind = array.dtype if widened == kinds else np.dtype(list(widened.items()))
+    array = array.astype(kind)
+    for key, axis in zip(keys, axes, strict=True):
+        array[key] = axis
+    return array
 
 
-def _axes(array: np.ndarray) -> list[np.ndarray]:
-    return [array[axis] for axis in "xyz"] if array.dtype.names else [array[..., axis] for axis in range(3)]
+def _moved(values: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """In their own type if it can hold them. float32 steps by 0.5 m at a northing of 6,500 km."""
+    exact = np.where((np.abs(new - old) > 0).reshape(values.shape), new.reshape(values.shape), values)
+    with np.errstate(invalid="ignore", over="ignore"):
+        rounded = exact.astype(values.dtype)
+        is_coarse = (np.abs(rounded - exact) > _MOST_ROUNDING).any()
+    return exact.astype(np.dtype("f8").newbyteorder(values.dtype.byteorder)) if is_coarse else rounded
+
+
+def _check_size(file: IO[bytes], path: Path, is_one_axis: bool = False) -> None:
+    """By the array's header, before any memory is taken."""
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    shape, _, kind = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    check_count(math.prod(shape if is_one_axis or kind.names else shape[:-1]), path)
+    check_count(math.prod(shape) // MOST_COLUMNS, path)
 
 
 def _npz_key(stored: Any, path: Path) -> str | None:

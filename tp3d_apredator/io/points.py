@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tp3d_apredator.errors import InputError
-from tp3d_apredator.io.arrays import read_npy, read_npz, read_ply
+from tp3d_apredator.io.arrays import read_npy, read_npz
+from tp3d_apredator.io.crs import check_same_crs
 from tp3d_apredator.io.las import read_las
 from tp3d_apredator.io.pcd import read_pcd
-from tp3d_apredator.io.soundings import Soundings, check_count
+from tp3d_apredator.io.ply import read_ply
+from tp3d_apredator.io.soundings import MOST_COLUMNS, Soundings, check_count
 from tp3d_apredator.io.text import read_text
 
 type Cloud = str | os.PathLike[str] | ArrayLike
@@ -39,7 +41,7 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
         points = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a path or an (N, 3) array of numbers") from error
-    if points.ndim not in (2, 3) or not 3 <= points.shape[-1] <= 32:
+    if points.ndim not in (2, 3) or not 3 <= points.shape[-1] <= MOST_COLUMNS:
         raise InputError(f"{name} must be (N, 3) or (pings, beams, 3), not {points.shape}")
     points = np.ascontiguousarray(points.reshape(-1, points.shape[-1])[:, :3])
     check_count(len(points), name)
@@ -51,9 +53,24 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
     return np.where(usable, points, np.nan)
 
 
+def as_pair(source: Cloud, target: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of two clouds, which must not name different systems."""
+    first, second = (
+        read_soundings(Path(cloud))
+        if isinstance(cloud, str | os.PathLike)
+        else Soundings(as_points(cloud, name))
+        for cloud, name in ((source, "source"), (target, "target"))
+    )
+    check_same_crs(source, first.crs, target, second.crs)
+    return _accepted(first), _accepted(second)
+
+
 def read_points(path: Path) -> np.ndarray:
     """Read a point file by its suffix, without the soundings that it marks as rejected."""
-    soundings = read_soundings(path)
+    return _accepted(read_soundings(path))
+
+
+def _accepted(soundings: Soundings) -> np.ndarray:
     return soundings.xyz if soundings.rejected is None else soundings.xyz[~soundings.rejected]
 
 
@@ -68,7 +85,7 @@ def read_soundings(path: Path, readers: Mapping[str, Callable[[Path], Soundings]
         raise InputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB; split it")
     try:
         soundings = reader(path)
-    except InputError:
+    except InputError, MemoryError:
         raise
     except Exception as error:  # Each format's library has its own errors for a damaged file.
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())[:200]}") from error

@@ -1,6 +1,7 @@
 """Raw sonar files: GSF, and Kongsberg's .kmall and .all. Their soundings come projected, with z up."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tp3d_apredator.errors import InputError, import_extra
+from tp3d_apredator.io.crs import Crs, as_pyproj
 from tp3d_apredator.io.soundings import Soundings, check_count
 
 _GSF_IGNORE = 1  # The lowest bit of a ping's flags, and of a beam's.
@@ -17,6 +19,7 @@ _KMALL_NORMAL = 0  # The other types of detection are extra ones, in the water c
 _ALL_ACTIVE = 0x80  # Marks the positioning system in use.
 _ALL_START = b"\x02"  # Follows each datagram's length.
 _MAX_FIX_AGE = 10.0  # Seconds. A ping further than this from any position is not placed.
+_COUNTER_PERIOD, _MOST_LAG = 65_536, 8  # One head's datagrams may come some pings after the other's.
 
 
 class _Ping(NamedTuple):
@@ -28,56 +31,81 @@ class _Ping(NamedTuple):
     starboard: np.ndarray
     depth: np.ndarray  # Below the waterline.
     rejected: np.ndarray
+    counter: int  # Shared by the datagrams of one ping, as from the two heads of a sonar.
 
 
-def raw_readers(epsg: int | None) -> dict[str, Callable[[Path], Soundings]]:
-    """Readers by suffix. They project to ``epsg``, or else to the UTM zone in which the file starts."""
-    return {suffix: partial(_read, pings=pings, epsg=epsg) for suffix, pings in _PINGS.items()}
+def raw_readers(crs: Crs | None) -> dict[str, Callable[[Path], Soundings]]:
+    """Readers by suffix. They project to ``crs``, or else to the UTM zone in which the file starts."""
+    return {suffix: partial(_read, pings=pings, crs=crs) for suffix, pings in _PINGS.items()}
 
 
-def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], epsg: int | None) -> Soundings:
+def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], crs: Crs | None) -> Soundings:
     pyproj = import_extra("pyproj", "raw")
+    records = list(pings(path))
+    numbers = _unwrapped([record.counter for record in records])
     placed = [
         (number, ping)
-        for number, ping in enumerate(pings(path))
-        if abs(ping.latitude) <= 90 and abs(ping.longitude) <= 180 and len(ping.depth)
+        for number, ping in zip(numbers, records, strict=True)
+        if _is_a_fix(ping.longitude, ping.latitude) and len(ping.depth)
     ]
-    if not placed:
-        raise InputError(f"{path} holds no pings with depths and a position")
+    if not any(abs(ping.heading) <= 360 for _, ping in placed):
+        raise InputError(f"{path} holds no pings with depths, a position and a heading")
     counts = [len(ping.depth) for _, ping in placed]
     check_count(sum(counts), path)
     times, longitudes, latitudes, headings = np.array([ping[:4] for _, ping in placed]).T
-    if epsg is None:
-        start = np.argsort(longitudes[:9])[min(len(placed), 9) // 2]  # The very first fix may be a null one.
-        epsg = (32601 if latitudes[start] >= 0 else 32701) + int((longitudes[start] + 180) // 6) % 60
-    project = pyproj.Transformer.from_crs(4326, epsg, always_xy=True).transform
+    headings[~(abs(headings) <= 360)] = np.nan  # A null one leaves its beams with no position.
+    if crs is None:
+        start = np.argsort(longitudes[:9])[min(len(placed), 9) // 2]  # The very first fix may be a wild one.
+        crs = (32601 if latitudes[start] >= 0 else 32701) + int((longitudes[start] + 180) // 6) % 60
+    project = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform
     origins = np.column_stack(project(longitudes, latitudes))
     # A metre forward and a metre to starboard on the map, which turns and scales the ellipsoid's.
     step = partial(pyproj.Geod(ellps="WGS84").fwd, longitudes, latitudes, dist=np.full(len(placed), 100.0))
     ahead, abeam = (
         (np.column_stack(project(*step(headings + turn)[:2])) - origins) / 100 for turn in (0, 90)
     )
-    xyz = np.empty((sum(counts), 3))
-    for i, ((_, ping), rows) in enumerate(zip(placed, np.split(xyz, np.cumsum(counts)[:-1]), strict=True)):
+    xyz, metres = np.empty((sum(counts), 3)), as_pyproj(crs).axis_info[0].unit_conversion_factor
+    beams: list[np.ndarray] = []
+    earlier: Counter[int] = Counter()  # A second head's beams are numbered on from the first's.
+    for i, ((number, ping), rows) in enumerate(
+        zip(placed, np.split(xyz, np.cumsum(counts)[:-1]), strict=True)
+    ):
         rows[:, :2] = origins[i] + np.outer(ping.forward, ahead[i]) + np.outer(ping.starboard, abeam[i])
-        rows[:, 2] = -ping.depth
+        rows[:, 2] = -ping.depth / metres
+        beams.append(np.arange(earlier[number], earlier[number] + len(rows)).astype(np.uint16))
+        earlier[number] += len(rows)
     return Soundings(
         xyz,
         ping=np.repeat([float(number) for number, _ in placed], counts),
         time=np.repeat(times, counts),
         rejected=np.concatenate([ping.rejected for _, ping in placed]),
-        epsg=epsg,
-        beam=np.concatenate([np.arange(count, dtype=np.uint16) for count in counts]),
+        crs=crs,
+        beam=np.concatenate(beams),
+        record_pings=numbers,
     )
+
+
+def _unwrapped(counters: list[int]) -> np.ndarray:
+    """Numbers that go on rising where the 16-bit counter starts again."""
+    steps = (np.diff(counters) + _MOST_LAG) % _COUNTER_PERIOD - _MOST_LAG
+    return np.cumsum([*counters[:1], *steps], dtype=int)
+
+
+def _is_a_fix(longitude: float, latitude: float) -> bool:
+    """The formats mark a missing one with values out of range, and receivers with zeros."""
+    return abs(latitude) <= 90 and abs(longitude) <= 180 and (longitude, latitude) != (0, 0)
 
 
 def _gsf_pings(path: Path) -> Iterator[_Ping]:
     file = import_extra("GSFU", "raw").gsf(str(path))
     try:
+        counter, latest = -1, None  # GSF has no counter, but two heads' records share their time.
         for _, _, record in file.iter_records("SWATH_BATHYMETRY_PING"):
             beams = record["Beams"]
             if beams["Depth_m"] is None or beams["AcrossTrack_m"] is None:
                 continue
+            counter, latest = counter + (record["PingTime"] != latest), record["PingTime"]
+            is_null = (beams["Depth_m"] == 0) & (beams["AcrossTrack_m"] == 0)
             zeros = np.zeros(len(beams["Depth_m"]), np.uint8)
             flags = zeros if beams["BeamFlags"] is None else beams["BeamFlags"].astype(np.uint8)
             yield _Ping(
@@ -88,7 +116,8 @@ def _gsf_pings(path: Path) -> Iterator[_Ping]:
                 zeros if beams["AlongTrack_m"] is None else beams["AlongTrack_m"],
                 beams["AcrossTrack_m"],
                 beams["Depth_m"],
-                (flags | record["PingFlags"] & _GSF_IGNORE) & _GSF_IGNORE > 0,
+                is_null | ((flags | record["PingFlags"] & _GSF_IGNORE) & _GSF_IGNORE > 0),
+                counter,
             )
     finally:
         file.closeFile()
@@ -109,6 +138,7 @@ def _kmall_pings(path: Path) -> Iterator[_Ping]:
             beams.get_y_re_ref_point_m_tensor(),
             beams.get_z_re_ref_point_m_tensor() - vessel.get_z_water_level_re_ref_point_m(),
             (beams.get_detection_type_tensor() != _KMALL_NORMAL) | (beams.get_detection_method_tensor() == 0),
+            record.get_ping_count(),
         )
 
 
@@ -133,6 +163,7 @@ def _all_pings(path: Path) -> Iterator[_Ping]:
             beams.get_depth_tensor() + record.get_transmit_transducer_depth(),
             (beams.get_detection_is_valid_tensor() == 0)
             | (beams.get_realtime_cleaning_information_tensor() < 0),
+            record.get_ping_counter(),
         )
 
 
@@ -142,14 +173,14 @@ def _navigation(
     """Longitude and latitude at any time. A file's first and last pings often lie outside its fixes."""
     from scipy.interpolate import make_interp_spline
 
-    table = np.array(fixes).reshape(-1, 3)
+    table = np.array([fix for fix in fixes if _is_a_fix(*fix[1:])]).reshape(-1, 3)
     times, firsts = np.unique(table[:, 0], return_index=True)
     if len(times) < 2:
         raise InputError(f"{path} holds fewer than two positions")
     track = make_interp_spline(times, np.unwrap(table[firsts, 1:], period=360, axis=0), k=1)
 
     def position_at(time: float) -> tuple[float, float]:
-        if not times[0] - _MAX_FIX_AGE < time < times[-1] + _MAX_FIX_AGE:
+        if np.ptp(np.searchsorted(times, (time - _MAX_FIX_AGE, time + _MAX_FIX_AGE))) == 0:
             return np.nan, np.nan
         longitude, latitude = track(time)
         return (longitude + 180) % 360 - 180, latitude

@@ -1,14 +1,15 @@
 """A registration as lines for a person, and as files."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tp3d_apredator.errors import InputError
+from tp3d_apredator.geometry.cleaning import drop_strays
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.io.files import whole_file
+from tp3d_apredator.io.folder import OutputFolder, read_json
 
 if TYPE_CHECKING:
     from tp3d_apredator.registration import Registration
@@ -38,33 +39,30 @@ def describe(result: Registration) -> str:
     )
 
 
-def check_outputs(folder: Path, inputs: list[Path]) -> None:
-    """Fail before the work, not after it."""
-    for output in (folder / name for name in (RESULT_FILE, MOVED_FILE, PICTURE_FILE)):
-        if output.exists() and any(map(output.samefile, inputs)):
-            raise InputError(f"{output} is an input and would be overwritten; choose another --out")
-    folder.mkdir(parents=True, exist_ok=True)
+def result_folder(path: Path, inputs: list[Path]) -> OutputFolder:
+    return OutputFolder(path, "register", (MOVED_FILE, PICTURE_FILE, RESULT_FILE), inputs, _vouched_by_result)
 
 
-def write_outputs(folder: Path, source: np.ndarray, target: np.ndarray, result: Registration) -> None:
+def _vouched_by_result(folder: Path) -> Iterator[str]:
+    result = read_json(folder / RESULT_FILE)
+    if {"version", "success", "transform", "evidence"} <= result.keys():
+        yield from (RESULT_FILE, PICTURE_FILE, *[MOVED_FILE] * bool(result["success"]))
+
+
+def write_outputs(folder: OutputFolder, source: np.ndarray, target: np.ndarray, result: Registration) -> None:
     from tp3d_apredator.plotting import draw_registration
 
-    if result.transform is None or result.cell is None:
-        (folder / MOVED_FILE).unlink(
-            missing_ok=True
-        )  # An earlier pair's answer must not pass for this one's.
-    else:
-        decimals = max(3, int(np.ceil(3 - np.log10(result.cell))))
-        write_xyz(
-            folder / MOVED_FILE, move(source[~np.isnan(source).any(axis=1)], result.transform), decimals
-        )
-    draw_registration(source, target, result, folder / PICTURE_FILE)
-    with whole_file(folder / RESULT_FILE) as path:
-        path.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+    with folder:
+        if result.transform is not None and result.cell is not None:
+            decimals = max(3, int(np.ceil(3 - np.log10(result.cell))))
+            write_xyz(folder.staging / MOVED_FILE, move(drop_strays(source), result.transform), decimals)
+        draw_registration(source, target, result, folder.staging / PICTURE_FILE)
+        (folder.staging / RESULT_FILE).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+        folder.publish()
 
 
 def write_xyz(path: Path, points: np.ndarray, decimals: int) -> None:
     line = " ".join([f"%.{decimals}f"] * 3) + "\n"
-    with whole_file(path) as partial, partial.open("w") as file:
+    with path.open("w") as file:
         for rows in np.array_split(points, len(points) // _ROWS_AT_ONCE + 1):
             file.write(line * len(rows) % tuple(rows.ravel().tolist()))  # A third of np.savetxt's time.

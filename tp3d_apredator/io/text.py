@@ -1,193 +1,108 @@
-"""Tables of soundings, as survey software and spreadsheets save them."""
+"""Soundings in a text table: reading them, and a copy in which only they have changed."""
 
-import csv
-import re
-import statistics
-from collections import defaultdict
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tp3d_apredator.errors import InputError
-from tp3d_apredator.io.soundings import Soundings, clock_names
+from tp3d_apredator.io.columns import Layout, find_layout
+from tp3d_apredator.io.soundings import Soundings, check_count, clock_names
+from tp3d_apredator.io.table import Block, lengths, texts
+from tp3d_apredator.io.times import seconds
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_HEAD_LINES = 200  # The first sounding must come within these.
-_ROWS_AT_ONCE = 250_000
-_MISSING = ["nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "null", "NULL", "None", "<NA>"]
-_MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"]
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan", re.IGNORECASE | re.ASCII)
-_AXIS_NAMES = (
-    ("x", "easting", "eastings", "east", "e"),
-    ("y", "northing", "northings", "north", "n"),
-    ("z", "depth", "elevation", "elev", "height", "h"),
-)
-_GEOGRAPHIC_NAMES = {"lon", "long", "longitude", "lat", "latitude"}
+_FEWEST_DECIMALS, _MOST_DECIMALS = 3, 6  # Within these, a column keeps as many as it had.
 
 
-class Layout(NamedTuple):
-    first: int  # The line of the first sounding.
-    separator: str | None  # None is any run of blanks.
-    columns: list[int]  # Of x, y and z.
-    decimal_comma: bool = False
-    names: tuple[str, ...] = ()  # Of all the columns, if a header gives them.
+def read_text(path: Path, layout: Layout | None = None) -> Soundings:
+    layout = layout or find_layout(path)
+    clocks = {role: layout.titles.index(title) for role, title in clock_names(layout.titles).items()}
+    parts, count = [], 0
+    cells: dict[str, list[pa.Array]] = {role: [] for role in clocks}
+    for block, _, xyz in _soundings(layout):
+        parts.append(xyz)
+        check_count(count := count + len(xyz), path)
+        for role, column in clocks.items():
+            # A ping's soundings share their text, which is slow to parse.
+            cells[role].append(block.column(column).dictionary_encode())
+    ticks: dict[str, Any] = {}
+    for role, chunks in cells.items():
+        column = pa.chunked_array(chunks).combine_chunks()
+        values = layout.table.numbers(column.dictionary)[0]
+        if role != "ping":
+            values = seconds(texts(column.dictionary), values, is_date=role == "date")
+        ticks[role] = values[column.indices.to_numpy()]
+    days = ticks.pop("date", None)
+    if days is not None and "time" in ticks and np.nanmax(ticks["time"], initial=0) < 1e6:
+        # Past a day's seconds it is some other clock, such as hhmmss, which would misorder the lines.
+        ticks["time"] += days if np.nanmax(ticks["time"], initial=0) <= 86_400 else np.nan
+    return Soundings(np.concatenate(parts), **ticks)
 
 
-def find_layout(path: Path) -> Layout:
-    """The columns that the header names as x, y and z; without a header, the first three."""
-    # Only digits and column names matter, so other bytes in a title may decode as anything.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = [line.strip("\n") for line in islice(file, _HEAD_LINES)]
-    first, separator = _first_sounding(head, path)
-    rows = [_split(line, separator) for line in head]
-    columns, names = _columns(rows[:first], next(filter(_is_sounding, rows[first:])), path)
-    decimal_comma = separator != "," and any(
-        "," in "".join(row[c] for c in columns if c < len(row))
-        for row in rows[first : first + 20]
-        if _is_sounding(row)
-    )
-    return Layout(first, separator, columns, decimal_comma, names)
+def rewrite_text(
+    path: Path, out: Path, old: np.ndarray, new: np.ndarray, layout: Layout | None = None
+) -> None:
+    layout = layout or find_layout(path)
+    done = 0
+    with out.open("w", encoding=layout.table.encoding, errors="surrogateescape", newline="") as file:
+        for block, cells, xyz in _soundings(layout):
+            rows = slice(done, done := done + len(xyz))
+            if len(new[rows]) != len(xyz):
+                raise InputError(f"{path} changed while it was being rewritten")
+            changed = (new[rows] != old[rows]) & np.isfinite(new[rows]).all(axis=1, keepdims=True)
+            starts, ends, numbers = [], [], []
+            for axis, (column, moved) in enumerate(zip(layout.columns, changed.T, strict=True)):
+                values = new[rows, axis][moved] / (layout.z_unit if axis == 2 else 1)
+                starts.append(block.starts(column)[moved])
+                ends.append(starts[-1] + lengths(cells[axis])[moved])
+                numbers.append(_printed(values, cells[axis], layout.table.mark))
+            text = _spliced(
+                block.bytes, np.concatenate(starts), np.concatenate(ends), pa.concat_arrays(numbers)
+            )
+            file.write(text.decode(errors="surrogateescape"))
 
 
-def read_text(path: Path) -> Soundings:
-    import pandas as pd
-
-    first, separator, columns, decimal_comma, names = find_layout(path)
-    clocks = {role: names.index(name) for role, name in clock_names(names).items()}
-    tables = pd.read_csv(
-        path,
-        sep=separator or r"\s+",
-        header=None,
-        skiprows=first,
-        usecols=sorted({0, *columns, *clocks.values()}),
-        comment=None if separator else "#",  # In a spreadsheet, "#N/A" and "Line #3" are cells.
-        decimal="," if decimal_comma else ".",
-        skipinitialspace=True,
-        encoding="utf-8-sig",
-        encoding_errors="replace",
-        low_memory=False,
-        chunksize=_ROWS_AT_ONCE,
-        keep_default_na=False,  # An empty row is not a lost sounding, so the two must stay apart.
-        na_values=_MISSING,
-    )
-    parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    with tables:
-        for table in map(_uncommented, tables):
-            xyz, rows = _numbers(table[columns], decimal_comma, path)
-            parts["xyz"].append(xyz)
-            for role in clocks.keys() - {"date"}:
-                dates = table[clocks["date"]][rows] if role == "time" and "date" in clocks else None
-                parts[role].append(_ticks(table[clocks[role]][rows], dates))
-    arrays: dict[str, Any] = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
-    return Soundings(**arrays)
+def _soundings(layout: Layout) -> Iterator[tuple[Block, list[pa.Array], np.ndarray]]:
+    """Each block with only its soundings kept, their three columns of cells, and their values."""
+    table = layout.table
+    for block in table.blocks():
+        cells = [block.column(column) for column in layout.columns]
+        if b"#" in block.bytes:
+            cells = [pc.replace_substring_regex(column, r"(\d)\s*#.*", r"\1") for column in cells]
+        xyz, is_word = (np.column_stack(part) for part in zip(*map(table.numbers, cells), strict=True))
+        has_word = is_word[:, 0] | is_word[:, 1] | is_word[:, 2]
+        # Rows with no number at all are notes, units or headers. Any other word may hide a wrong value.
+        for row in np.flatnonzero(has_word):
+            three = [texts(column[row : row + 1])[0] for column in cells]
+            if np.isfinite(xyz[row]).any() or all(cell.lstrip("+-(")[:1].isdigit() for cell in three):
+                problem = (
+                    f"{three[is_word[row].argmax()][:40]!r} is not a plain number, such as 1234{table.mark}5"
+                )
+                raise table.fault(block.lines[row], problem)
+        kept = ~has_word & (sum(map(lengths, cells)) > 0)
+        block.keep(kept)
+        yield block, [column.filter(kept) for column in cells], xyz.compress(kept, 0) * (1, 1, layout.z_unit)
 
 
-def _ticks(column: pd.Series, dates: pd.Series | None) -> np.ndarray:
-    """Numbers as they are, times in seconds, and anything else as NaN."""
-    import pandas as pd
-
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(np.float64)
-    # A ping's soundings share their text, which is slow to parse.
-    codes, texts = pd.factorize(column, use_na_sentinel=False)
-    texts = pd.Series(texts).astype("string").str.strip().str.replace(",", ".")
-    ticks = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if np.isnan(ticks).all() and texts.str.match(r"\d\d?:").any():
-        ticks = pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()
-        days = 0 if dates is None else _ticks(dates.astype("string") + " 00:00", None)
-        return ticks[codes] + np.nan_to_num(days)
-    if np.isnan(ticks).all():
-        moments = pd.to_datetime(texts, errors="coerce", utc=True, format="ISO8601")
-        ticks = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    return ticks[codes]
+def _printed(values: np.ndarray, like: pa.Array, mark: str) -> pa.Array:
+    points = np.asarray(pc.find_substring(like, mark))
+    had = (lengths(like) - points - 1)[points >= 0].max(initial=0)
+    places = int(np.clip(had, _FEWEST_DECIMALS, _MOST_DECIMALS))
+    units = np.rint(values * 10**places).astype(np.int64)
+    digits = pc.ascii_lpad(pa.array(abs(units)).cast(pa.string()), places + 1, "0")
+    unsigned = pc.binary_replace_slice(digits, -places, -places, mark)
+    return pc.binary_join_element_wise(pc.if_else(units < 0, "-", ""), unsigned, "")
 
 
-def _uncommented(table: pd.DataFrame) -> pd.DataFrame:
-    if table[0].dtype.kind in "if":
-        return table
-    return table[~table[0].astype("string").str.startswith("#", na=False)]
-
-
-def _numbers(table: pd.DataFrame, decimal_comma: bool, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The soundings, and which rows of the table they are."""
-    import pandas as pd
-
-    if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
-        return table.to_numpy(np.float64), np.ones(len(table), bool)
-    text = table.astype("string").replace("#.*", "", regex=True)
-    text = text.apply(lambda column: column.str.strip().replace("", None))
-    numbers = text.apply(
-        lambda c: pd.to_numeric(c.str.replace(",", ".") if decimal_comma else c, errors="coerce")
-    )
-    # Rows with no number at all are notes or repeated headers. Any other stray word may hide a wrong value.
-    damaged = (numbers.isna() & text.notna()).any(axis=1) & numbers.notna().any(axis=1)
-    if damaged.any():
-        row = ", ".join(text[damaged].iloc[0].fillna(""))
-        raise InputError(f"{path} has a sounding that is not three plain numbers: {row[:80]}")
-    soundings = (numbers.notna() | table.isna()).any(axis=1)
-    return numbers[soundings].to_numpy(np.float64, na_value=np.nan), soundings.to_numpy(bool)
-
-
-def _split(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        return [field.strip('"') for field in line.split()]
-    return [
-        field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-
-
-def _is_sounding(fields: list[str]) -> bool:
-    numbers = _count_numbers(fields)
-    return numbers >= 3 and 2 * numbers >= sum(map(bool, fields)) and not fields[0].startswith("#")
-
-
-def _first_sounding(head: list[str], path: Path) -> tuple[int, str | None]:
-    """The separator that finds the most soundings, and the first line shaped like most of them."""
-    found = {
-        separator: [
-            (i, len(row)) for i, line in enumerate(head) if _is_sounding(row := _split(line, separator))
-        ]
-        for separator in (";", "\t", "|", None, ",")  # A comma comes last: it may be a decimal mark.
-    }
-    separator = max(found, key=lambda separator: len(found[separator]))
-    if not found[separator]:
-        seen = next((f"one line reads {line[:60]!r}" for line in head[::-1] if line.strip()), "it is empty")
-        raise InputError(f"{path} has no rows of three plain numbers, such as 500123.4, as UTF-8; {seen}")
-    usual = statistics.mode(width for _, width in found[separator])
-    first = next(line for line, width in found[separator] if width == usual)
-    # A damaged sounding at the top must not pass for a title.
-    while (
-        first
-        and len(row := _split(head[first - 1], separator)) == usual
-        and _count_numbers(row) >= max(usual - 1, 2)
-    ):
-        first -= 1
-    return first, separator
-
-
-def _count_numbers(fields: list[str]) -> int:
-    return sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-
-
-def _columns(above: list[list[str]], first_row: list[str], path: Path) -> tuple[list[int], tuple[str, ...]]:
-    for row in reversed(above):
-        # Drop comment marks, and units as in "Depth (m)" or "x_m".
-        titles = tuple(name for name in row if not re.fullmatch(r"[#/%]+|[(\[].*", name))
-        names = [re.sub(r"^\W+|[\W_].*", "", title.lower()) for title in titles]
-        matches = [[names.index(name) for name in known if name in names] for known in _AXIS_NAMES]
-        if all(matches):
-            if any(first_row[len(names) :]) or len(first_row) <= max(found[0] for found in matches):
-                raise InputError(f"{path} names {len(names)} columns, but its rows have {len(first_row)}")
-            return [found[0] for found in matches], titles[: len(first_row)]
-        if len(_GEOGRAPHIC_NAMES.intersection(names)) > 1:
-            raise InputError(f"{path} is in longitude and latitude; project it to metres, for example to UTM")
-        # Of three columns, one may go by any name, if the other two are named and in their places.
-        misplaced = [found[0] != axis for axis, found in enumerate(matches) if found]
-        is_unclear = len(names) > 3 or (len(misplaced) == 2 and any(misplaced))
-        if len(names) == len(first_row) and all(names) and is_unclear:
-            raise InputError(f"{path} has columns {', '.join(row)[:80]}; name three of them x, y and z")
-    return [i for i, field in enumerate(first_row) if _NUMBER.fullmatch(field)][:3], ()
+def _spliced(text: bytes, starts: np.ndarray, ends: np.ndarray, inserts: pa.Array) -> bytes:
+    """``text`` with each span replaced."""
+    order = np.argsort(starts, kind="stable")
+    cuts = np.concatenate([[0], np.column_stack([starts, ends])[order].ravel(), [len(text)]]).astype(np.int32)
+    pieces = pa.StringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), pa.py_buffer(text))
+    picks = np.arange(len(pieces))
+    picks[1::2] = len(pieces) + order
+    joined = pa.concat_arrays([pieces, inserts]).take(picks)
+    return bytes(joined.buffers()[2][: int(lengths(joined).sum())])

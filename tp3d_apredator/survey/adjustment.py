@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from tp3d_apredator.errors import InputError, import_extra
+from tp3d_apredator.io.crs import Crs, check_same_crs, parse_crs
 from tp3d_apredator.io.raw import RAW_SUFFIXES
 from tp3d_apredator.survey import folder as names
 from tp3d_apredator.survey.findings import Adjustment, Solved, summarise
@@ -50,7 +50,7 @@ def adjust(
         fixed: Lines, by name or path, that must not move.
         max_shift: How far two passes may be misplaced against each other. None goes by the swath's width.
         ties: A tie file to solve from, in place of finding ties.
-        crs: The EPSG code of the coordinates. Raw files are projected to it, by default to their UTM zone.
+        crs: The coordinates' projected system. Raw files are projected to it, by default to their UTM zone.
         raw_as: ``laz`` or ``csv``, the form in which raw files come out.
         weights: A folder written by ``apredator train``.
         workers: How many cores to use. None is all.
@@ -62,9 +62,9 @@ def adjust(
     paths, held = _paths(lines, "lines"), {name_key(path.name) for path in _paths(fixed, "fixed")}
     _check_options(paths, held, max_shift, raw_as, workers)
     tie_file, model = (None if path is None else Path(path) for path in (ties, weights))
-    epsg, at_once = _epsg(crs), _files_at_once(paths)
+    system, at_once = None if crs is None else parse_crs(crs), _files_at_once(paths)
     with Folder(Path(out), paths, raw_as, tie_file) as folder, closing(Workers(workers, progress)) as pool:
-        track = Track(_load(paths, folder, epsg, pool, at_once))
+        track = Track(_load(paths, folder, system, pool, at_once))
         tie_file = tie_file or _own_ties(track, folder, pool, max_shift, model)
         pool.close()
         pool.progress("solving", 0, 1)
@@ -73,8 +73,8 @@ def adjust(
         solved = Solved(track, table, solve(track, table, still, validate=True))
         pool.progress("solving", 1, 1)
         result = summarise(solved, still)
-        epsg = epsg or next((line.epsg for line in track.lines if line.epsg), None)
-        _write(solved, result, folder, epsg, pool, at_once)
+        system = system or next((line.crs for line in track.lines if line.crs), None)
+        _write(solved, result, folder, system, pool, at_once)
     return result
 
 
@@ -98,7 +98,7 @@ def _check_options(
         raise InputError("every line is held fixed, which leaves nothing to adjust")
     if max_shift is not None and not 0 < max_shift < float("inf"):
         raise InputError(f"max_shift must be a length above zero, not {max_shift}")
-    if raw_as not in ("laz", "csv"):
+    if raw_as not in names.RAW_FORMS:
         raise InputError(f"raw_as must be laz or csv, not {raw_as}")
     if workers is not None and workers < 1:
         raise InputError(f"workers must be 1 or more, not {workers}")
@@ -106,21 +106,12 @@ def _check_options(
         import_extra("laspy", "raw")
 
 
-def _epsg(crs: int | str | None) -> int | None:
-    if crs is None:
-        return None
-    code = re.fullmatch(r"(?:epsg:)?(\d{4,5})", str(crs).strip().lower())
-    if not code or not 2000 <= int(code[1]) < 32767 or 4000 <= int(code[1]) < 4400:
-        raise InputError(f"crs must be the EPSG code of a projected system, such as EPSG:32633, not {crs}")
-    return int(code[1])
-
-
 def _files_at_once(paths: list[Path]) -> int:
     largest = max(path.stat().st_size * (_PACKING if path.suffix.lower() in _PACKED else 1) for path in paths)
     return max(_BYTES_AT_ONCE // max(largest, 1), 1)
 
 
-def _load(paths: list[Path], folder: Folder, epsg: int | None, pool: Workers, at_once: int) -> list[Line]:
+def _load(paths: list[Path], folder: Folder, system: Crs | None, pool: Workers, at_once: int) -> list[Line]:
     """Raw files come last, and go to the system of the first line that names one."""
     lines: dict[Path, Line] = {}
     raw = [path for path in paths if path.suffix.lower() in RAW_SUFFIXES]
@@ -130,11 +121,10 @@ def _load(paths: list[Path], folder: Folder, epsg: int | None, pool: Workers, at
         "reading raw files": raw[1:],
     }
     for stage, some in stages.items():
-        jobs = [partial(load_line, path, folder.scratch / str(paths.index(path)), epsg) for path in some]
+        jobs = [partial(load_line, path, folder.scratch / str(paths.index(path)), system) for path in some]
         for line in pool.in_threads(stage, jobs, at_once) if jobs else ():
-            lines[line.path], epsg = line, epsg or line.epsg
-            if line.epsg not in (None, epsg):
-                raise InputError(f"{line.path} is in EPSG:{line.epsg}, but the survey is in EPSG:{epsg}")
+            lines[line.path], system = line, system or line.crs
+            check_same_crs(line.path, line.crs, "the survey", system)
     return [lines[path] for path in paths]
 
 
@@ -142,7 +132,7 @@ def _own_ties(
     track: Track, folder: Folder, pool: Workers, max_shift: float | None, model: Path | None
 ) -> Path:
     """The folder's tie file, made now unless it is already there."""
-    lines = [(line.name, line.digest, line.epsg) for line in track.lines]
+    lines = [(line.name, line.digest, line.crs) for line in track.lines]
     survey = hashlib.sha256(
         json.dumps([lines, max_shift and float(max_shift), str(model)]).encode()
     ).hexdigest()
@@ -157,7 +147,7 @@ def _own_ties(
 
 
 def _write(
-    solved: Solved, result: Adjustment, folder: Folder, epsg: int | None, pool: Workers, at_once: int
+    solved: Solved, result: Adjustment, folder: Folder, system: Crs | None, pool: Workers, at_once: int
 ) -> None:
     from tp3d_apredator.survey.report import write_report  # Matplotlib waits until the workers are gone.
 
@@ -170,7 +160,7 @@ def _write(
     grid = choose_grid(track, corrections)
     mosaics = [partial(make_mosaic, track, share * corrections, grid) for share in (0, 1)]
     before, after = pool.in_threads("gridding", mosaics, 2)
-    write_geotiff(into / names.GEOTIFF, after, epsg)
+    write_geotiff(into / names.GEOTIFF, after, system)
     write_report(into / names.REPORT, solved, result, before, after)
     write_corrections(into / names.CORRECTIONS, track, corrections)
     write_residuals(into / names.RESIDUALS, solved)

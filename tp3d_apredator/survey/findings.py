@@ -54,6 +54,9 @@ class Adjustment:
     pairs_refused: int
     warnings: list[str]
 
+    def __bool__(self) -> bool:
+        return self.success
+
     @property
     def untied(self) -> list[str]:
         return [line.name for line in self.lines if line.reason]
@@ -145,7 +148,9 @@ def _warnings(solved: Solved, lines: list[LineReport]) -> list[str]:
         elif line.ties and line.guessed > _MOSTLY_GUESSED and not line.fixed and line.largest_shift:
             warnings.append(f"{line.guessed:.0%} of {line.name} is over two swaths from its nearest tie")
     if untimed := [line.name for line in track.lines if line.has_unreadable_times]:
-        warnings.append(f"times are not numbers or ISO dates, so they were ignored: {', '.join(untimed)}")
+        warnings.append(
+            f"times are unreadable, or ambiguous as 04/01/2027 is, so they were ignored: {', '.join(untimed)}"
+        )
     if unordered := [line.name for line in lines if line.pings_from == BY_POSITION and line.ties]:
         warnings.append(
             f"rows are not in ping order, so they were taken along the line: {', '.join(unordered)}"

@@ -1,6 +1,5 @@
 """A file as the adjustment sees it: a smooth track of pings, and thinned submaps that wait on disk."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,9 +9,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfit, polyval
 from scipy.ndimage import gaussian_filter1d
 
+from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import are_placed, check_projected, drop_all_spikes
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.voxels import voxel_means
+from tp3d_apredator.io.crs import Crs
+from tp3d_apredator.io.files import digest, save_array
 from tp3d_apredator.io.points import READERS, read_soundings
 from tp3d_apredator.io.raw import raw_readers
 from tp3d_apredator.io.soundings import Soundings
@@ -49,7 +51,7 @@ class Line:
     path: Path
     digest: str  # Of the file's bytes.
     soundings: int
-    epsg: int | None
+    crs: Crs | None
     found_by: str
     has_unreadable_times: bool
     width: float
@@ -60,6 +62,7 @@ class Line:
     jumps: np.ndarray  # True where the track starts afresh.
     submaps: list[Submap]
     pings_path: Path  # Holds each row's ping.
+    record_pings: np.ndarray | None  # Of a raw file: each datagram's ping number.
 
     @property
     def name(self) -> str:
@@ -72,24 +75,26 @@ class Line:
         return max((float(np.hypot(*arm.T).max()) for arm in arms), default=0.0)
 
 
-def read_line(path: Path, epsg: int | None) -> Soundings:
-    return read_soundings(path, READERS | raw_readers(epsg))
+def read_line(path: Path, crs: Crs | None) -> Soundings:
+    return read_soundings(path, READERS | raw_readers(crs))
 
 
-def load_line(path: Path, folder: Path, epsg: int | None) -> Line:
+def load_line(path: Path, folder: Path, crs: Crs | None) -> Line:
     """Read the whole file, and leave in ``folder`` what the later stages need of it."""
-    soundings = read_line(path, epsg)
+    soundings = read_line(path, crs)
     placed = are_placed(soundings.xyz)
+    if (count := int(placed.sum())) < 3:
+        raise InputError(f"{path} has {count} sounding{'s' * (count != 1)}, which is no line; leave it out")
     trusted = placed if soundings.rejected is None else placed & ~soundings.rejected
     trusted = trusted if trusted.any() else placed
     step = int(trusted.sum()) // 100_000 + 1
     check_projected(soundings.xyz[np.flatnonzero(trusted)[::step]], str(path))
     pings = find_pings(soundings, placed, trusted)
-    xyz, epsg = soundings.xyz, soundings.epsg
+    xyz, crs, record_pings = soundings.xyz, soundings.crs, soundings.record_pings
     has_unreadable_times = soundings.time is not None and bool(np.isnan(soundings.time).all())
     del soundings
     folder.mkdir()
-    np.save(folder / "pings.npy", pings.of_row)
+    save_array(folder / "pings.npy", pings.of_row)
     width = pings.width or 1.0
     advance = _advance(pings.centres, width)
     cuts = _cuts(pings.centres, _JUMP * width + 5 * advance)
@@ -103,13 +108,11 @@ def load_line(path: Path, folder: Path, epsg: int | None) -> Line:
         for a, b in parts
         for span in _spans(centres, a, b, max(SUBMAP_LENGTH * width, _FEWEST_PINGS * advance))
     ]
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     return Line(
         path,
-        digest,
+        digest(path),
         len(xyz),
-        epsg,
+        crs,
         pings.found_by,
         has_unreadable_times,
         width,
@@ -120,6 +123,7 @@ def load_line(path: Path, folder: Path, epsg: int | None) -> Line:
         jumps,
         _cut(xyz, pings, trusted, spans, spacing, folder),
         folder / "pings.npy",
+        record_pings,
     )
 
 
@@ -191,7 +195,7 @@ def _cut(
             continue
         points = _thinned(points, _VOXEL * pings.width)
         points = drop_all_spikes(points, max(2.5 * _VOXEL * pings.width, 1.5 * spacing))
-        np.save(path := folder / f"{span.start}.npy", points.astype(np.float32))
+        save_array(path := folder / f"{span.start}.npy", points.astype(np.float32))
         outline = _thinned(points, OUTLINE_STEP * pings.width, columns=True) + origin
         submaps.append(Submap(path, origin, span, outline))
     return submaps

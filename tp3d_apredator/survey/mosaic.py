@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tifffile
 
 from tp3d_apredator.geometry.surface import HEIGHT, fit_surface
+from tp3d_apredator.io.crs import Crs
 from tp3d_apredator.survey.track import Track
 
 MAX_CELLS = 16_000_000
@@ -66,15 +66,16 @@ def make_mosaic(track: Track, corrections: np.ndarray, grid: Grid) -> Mosaic:
     return Mosaic(grid, heights, disagreement)
 
 
-def write_geotiff(path: Path, mosaic: Mosaic, epsg: int | None) -> None:
-    (west, south), (_, rows), cell = mosaic.grid
-    # After the directory's own header: the system is projected, cells are areas, and the system's code.
-    directory = np.ravel([(1, 1, 0, 3), (1024, 0, 1, 1), (1025, 0, 1, 1), (3072, 0, 1, epsg or 0)]).tolist()
-    tags = [
-        ("ModelPixelScaleTag", "d", 3, (cell, cell, 0.0), True),
-        ("ModelTiepointTag", "d", 6, (0.0, 0.0, 0.0, west * cell, (south + rows) * cell, 0.0), True),
-        *[("GeoKeyDirectoryTag", "H", len(directory), directory, True)] * bool(epsg),
-        ("GDAL_NODATA", "s", 0, "nan", True),
-    ]
-    image = mosaic.heights.T[::-1]
-    tifffile.imwrite(path, image, compression="zlib", tile=(256, 256), extratags=tags, metadata=None)
+def write_geotiff(path: Path, mosaic: Mosaic, crs: Crs | None) -> None:
+    import rasterio
+
+    (west, south), (columns, rows), cell = mosaic.grid
+    transform = rasterio.Affine(cell, 0, west * cell, 0, -cell, (south + rows) * cell)
+    system = f"EPSG:{crs}" if isinstance(crs, int) else crs
+    # GDAL only logs a failed write, so the file is made in memory.
+    with rasterio.MemoryFile() as memory:
+        with memory.open(
+            "GTiff", columns, rows, 1, system, transform, "float32", np.nan, compress="deflate", tiled=True
+        ) as image:
+            image.write(mosaic.heights.T[::-1], 1)
+        path.write_bytes(memory.getbuffer())

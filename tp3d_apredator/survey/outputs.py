@@ -25,7 +25,7 @@ def write_line(track: Track, corrections: np.ndarray, index: int, out: Path) -> 
     if not is_raw and not corrections.any():
         shutil.copyfile(line.path, out)
         return
-    soundings, pings = read_line(line.path, line.epsg), np.load(line.pings_path)
+    soundings, pings = read_line(line.path, line.crs), np.load(line.pings_path)
     if len(pings) != len(soundings.xyz):
         raise InputError(f"{line.path} changed while the survey was being adjusted")
     old = soundings.xyz
@@ -36,7 +36,8 @@ def write_line(track: Track, corrections: np.ndarray, index: int, out: Path) -> 
         rows = slice(first, first + _ROWS_AT_ONCE)
         new[rows] = correct(old[rows], line.centres.take(pings[rows], 0), corrections.take(pings[rows], 0))
     if is_raw:
-        (write_las if out.suffix == ".laz" else _write_csv)(out, soundings._replace(xyz=new))
+        moved = soundings._replace(xyz=new, rejected=(pings < 0) | np.asarray(soundings.rejected))
+        (write_las if out.suffix == ".laz" else _write_csv)(out, moved)
     else:
         rewrite(line.path, out, old, new)
 

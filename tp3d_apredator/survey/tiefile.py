@@ -1,17 +1,19 @@
 """``ties.csv``, which a person may edit in a spreadsheet and solve again from."""
 
-import csv
-import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tp3d_apredator.errors import InputError
+from tp3d_apredator.io.table import Table, is_number, open_table, words
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import Track, name_key
 
-TIES_VERSION = 1
+TIES_VERSION = 2
 MAX_TIES = 1_000_000
 _NEEDED = ("source", "target", "x", "y", "dx", "dy")
 _YES, _NO = ("yes", "y", "true", "1", ""), ("no", "n", "false", "0")
@@ -53,102 +55,108 @@ def decimals(track: Track) -> int:
     return max(3, int(np.ceil(5 - np.log10(track.width))))
 
 
+class _Row(NamedTuple):
+    cells: dict[str, str]
+    table: Table
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str, default: float | None = None) -> float:
+        value = self.table.number(self.text(column))
+        if value is not None and np.isnan(value):
+            value = default
+        if value is None or abs(value) > 1e15:
+            raise ValueError(f"{column} must be a plain number, not {self.text(column)[:40]!r}")
+        return value
+
+
 def read_ties(path: Path, track: Track) -> Ties:
-    rows = []
-    for number, cells in _rows(path):
-        try:
-            rows += _tie(cells, track, -number)
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}") from error
-    return Ties.from_rows(rows)
+    ties = []
+    for line, row in _rows(path):
+        # Remarks, units and repeated headers have neither a place nor a line's name.
+        if any(is_number(row.text(name)) or name_key(row.text(name)) in track.line_named for name in _NEEDED):
+            try:
+                ties += _tie(row, track, -line - 1)
+            except ValueError as error:
+                raise row.table.fault(line, error) from error
+    return Ties.from_rows(ties)
 
 
-def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
-    """The cells under the header by their column's name, with their line numbers."""
+def _rows(path: Path) -> Iterator[tuple[int, _Row]]:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     if path.stat().st_size > 300 * MAX_TIES:
         raise InputError(f"{path} is too large for a table of at most {MAX_TIES:,} ties")
-    lines = path.read_text("utf-8-sig", "replace").split("\n")
-    try:
-        for first, line in enumerate(lines[:100]):
-            for separator in ",;\t|":
-                header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                names = [re.sub(r"[\s-]+", "_", name.strip().lower()) for name in header]
-                if set(_NEEDED) <= set(names):
-                    reader = csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True)
-                    rows = [(first + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-                    return [
-                        (n, _named(names, row, f"{path}, line {n}"))
-                        for n, row in rows
-                        if _is_a_tie(row, header)
-                    ]
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read: {error}") from error
-    raise InputError(f"{path} has no UTF-8 header that names the columns {', '.join(_NEEDED)}")
+    table, head = open_table(path, _is_header)
+    header = next(filter(_is_header, head), None)
+    if header is None:
+        raise InputError(f"{path} has no header that names the columns {', '.join(_NEEDED)}")
+    names = _names(header)
+    if twice := [name for name in _NEEDED if names.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]}")
+    table = replace(table, first=head.index(header) + 1, width=len(names))
+    for block in table.blocks():
+        for line, cells in zip(block.lines.tolist(), block.rows(), strict=True):
+            if sum(map(bool, cells)) > 1:
+                yield line, _Row(dict(zip(names, cells, strict=False)), table)
 
 
-def _is_a_tie(row: list[str], header: list[str]) -> bool:
-    """Empty rows, lone remarks, comments and repeated headers are not."""
-    return sum(map(bool, row)) > 1 and not row[0].startswith("#") and row != header
+def _names(row: list[str]) -> list[str]:
+    return ["_".join(words(title)) for title in row]
 
 
-def _named(names: list[str], row: list[str], where: str) -> dict[str, str]:
-    if any(row[len(names) :]):
-        raise InputError(f"{where}: there are more cells than the header has names")
-    return dict(zip(names, row, strict=False))
+def _is_header(row: list[str]) -> bool:
+    return set(_NEEDED) <= set(_names(row))
 
 
-def _tie(cells: dict[str, str], track: Track, lone_pair: int) -> list[tuple]:
-    if _number(cells, "version", TIES_VERSION) > TIES_VERSION:
+def _tie(row: _Row, track: Track, lone_pair: int) -> list[tuple]:
+    if row.number("version", TIES_VERSION) > TIES_VERSION:
         raise ValueError("a later release wrote this; upgrade to read it")
-    word = cells.get("use", "").lower()
+    word = row.text("use").lower()
     if word not in _YES + _NO:
         raise ValueError(f"use must be yes or no, not {word!r}")
     try:
-        return [_read(cells, track, word in _YES, lone_pair)]
+        return [_read(row, track, word in _YES, lone_pair)]
     except ValueError:
         if word in _YES:
             raise
         return []  # Switching a row off must be a way to mend it.
 
 
-def _read(cells: dict[str, str], track: Track, use: bool, lone_pair: int) -> tuple:
-    place = np.array([_number(cells, "x"), _number(cells, "y")])
-    offset = np.array([_number(cells, axis, None if use else np.nan) for axis in ("dx", "dy")])
+def _read(row: _Row, track: Track, use: bool, lone_pair: int) -> tuple:
+    place = np.array([row.number("x"), row.number("y")])
+    offset = np.array([row.number(axis, None if use else np.nan) for axis in ("dx", "dy")])
     ends = ("source", place), ("target", place + np.nan_to_num(offset))
-    source, target = (_ping(cells, side, point, track) for side, point in ends)
-    sigmas = [_number(cells, f"sigma_{axis}", _USUAL_SIGMA * track.width) for axis in "xyz"]
-    correlation = _number(cells, "correlation", 0.0)
+    source, target = (_ping(row, side, point, track) for side, point in ends)
+    sigmas = [row.number(f"sigma_{axis}", _USUAL_SIGMA * track.width) for axis in "xyz"]
+    correlation = row.number("correlation", 0.0)
     if min(sigmas) <= 0 or abs(correlation) > 1:
         raise ValueError("sigmas must be above 0, and the correlation from -1 to 1")
     correlation = float(np.clip(correlation, -0.999, 0.999))
     covariance = np.outer(sigmas[:2], sigmas[:2]) * [[1, correlation], [correlation, 1]]
-    pair = round(_number(cells, "pair", lone_pair))
-    dz = _number(cells, "dz", np.nan)
-    return pair, source, target, place, [*offset, dz], covariance, sigmas[2], use, cells.get("note", "")
+    pair = round(row.number("pair", lone_pair))
+    dz = row.number("dz", np.nan)
+    return pair, source, target, place, [*offset, dz], covariance, sigmas[2], use, row.text("note")
 
 
-def _number(cells: dict[str, str], column: str, default: float | None = None) -> float:
-    text = cells.get(column, "")
-    if not text and default is not None:
-        return default
-    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?", text, re.ASCII) or len(text) > 30:
-        raise ValueError(f"{column} must be a plain number, not {text[:40]!r}")
-    if abs(value := float(text.replace(",", "."))) > 1e15:
-        raise ValueError(f"{column} is too large")
-    return value
-
-
-def _ping(cells: dict[str, str], side: str, point: np.ndarray, track: Track) -> int:
+def _ping(row: _Row, side: str, point: np.ndarray, track: Track) -> int:
     """The ping with the number given, or else the one whose centre is nearest."""
-    name = cells.get(side, "")
+    name = row.text(side)
     index = track.line_named.get(name_key(name))
     if index is None:
-        raise ValueError(f"{name[:80]!r} is not among the lines; give it, or set use to no")
+        advice = "give it, or set use to no"
+        if not name.isascii() and not row.table.encoding.lower().startswith("utf"):
+            advice = f"the file's encoding was taken for {row.table.encoding}, so save it as UTF-8"
+        raise ValueError(f"{name[:80]!r} is not among the lines; {advice}")
     line = track.lines[index]
-    if cells.get(f"{side}_ping"):
-        number = _number(cells, f"{side}_ping")
+    if row.text(f"{side}_ping"):
+        number = row.number(f"{side}_ping")
+        if line.record_pings is not None and row.number("version", TIES_VERSION) == 1:
+            # Version 1 counts a raw file's datagrams. The ping at either end may have no position.
+            if not 0 <= number < len(line.record_pings):
+                raise ValueError(f"{line.name} has no ping {number:g}")
+            number = np.clip(line.record_pings[int(number)], *line.numbers[[0, -1]])
         if not line.numbers[0] <= number <= line.numbers[-1]:
             raise ValueError(f"{line.name} has no ping {number:g}")
         ping = np.searchsorted(line.numbers, number)

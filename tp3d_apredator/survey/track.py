@@ -1,5 +1,6 @@
 """The whole survey's pings in one sequence, and the splines that corrections follow along it."""
 
+import unicodedata
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,7 +43,12 @@ def correct(points: np.ndarray, centres: np.ndarray, corrections: np.ndarray) ->
 
 def name_key(name: str) -> str:
     """What is left of a file's name after a trip through a table."""
-    return name.encode(errors="replace").decode().strip().lstrip("'").lower()
+    return (
+        unicodedata.normalize("NFC", name.encode(errors="replace").decode())
+        .lstrip("'\" \t\r")
+        .strip()
+        .lower()
+    )
 
 
 class Track:

@@ -58,3 +58,13 @@ def test_lines_that_give_no_pair_are_named(tmp_path):
     np.save(tmp_path / "tiny.npy", survey())
     with pytest.raises(InputError, match="no crossing lines"):
         next(find_cases(tmp_path, ["crossing"], 1))
+
+
+def test_dotson_easts_zero_beams_are_no_soundings(tmp_path):
+    submaps = Submaps.in_split(write_dotson(tmp_path), "train")
+    clean = submaps.pair_at(0, 0, EXACT, np.random.default_rng(0))
+    with np.load(submaps.paths[0]) as stored:
+        arrays = dict(stored)
+    arrays["submap"] = np.vstack([arrays["submap"].reshape(-1, 3), np.zeros((5000, 3))])
+    np.savez(submaps.paths[0], **arrays)
+    np.testing.assert_array_equal(submaps.pair_at(0, 0, EXACT, np.random.default_rng(0)).target, clean.target)

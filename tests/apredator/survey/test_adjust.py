@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyproj
 import pytest
-import tifffile
+import rasterio
 
 from tests.apredator.raw_files import RAW_WRITERS, START
 from tests.apredator.seabeds import hills
@@ -78,7 +78,7 @@ def test_the_drift_falls_to_a_tenth(done):
 
 def test_a_resumed_run_repeats_no_tie(done):
     assert len(done[3]) == len(set(done[3])) > 10
-    assert [path.name for path in done[1].glob(".*")] == [".ties.json"]
+    assert sorted(path.name for path in done[1].glob(".*")) == [".apredator-adjust.json", ".ties.json"]
 
 
 def test_the_table_of_corrections_is_what_was_applied(done):
@@ -102,17 +102,18 @@ def test_an_untied_line_is_named_as_text_and_left_alone(done):
 
 
 def test_an_ambiguous_date_is_not_guessed(done):
-    assert "times are not numbers or ISO dates, so they were ignored: a.csv" in done[2].warnings
+    assert (
+        "times are unreadable, or ambiguous as 04/01/2027 is, so they were ignored: a.csv" in done[2].warnings
+    )
 
 
 def test_the_geotiff_lies_under_the_corrected_soundings(done):
-    with tifffile.TiffFile(done[1] / "bathymetry.tif") as file:
-        image, keys = file.asarray(), file.geotiff_metadata
+    with rasterio.open(done[1] / "bathymetry.tif") as file:
+        image, (cell, _, west, _, _, north), epsg = file.read(1), file.transform[:6], file.crs.to_epsg()
     x, y, z = written(done[1])[1].reshape(-1, 3).T
-    (west, north), cell = keys["ModelTiepoint"][3:5], keys["ModelPixelScale"][0]
     rows, columns = (np.nan_to_num([north - y, x - west]) // cell).astype(int)
     misfits = [np.nanmedian(abs(image[rows + i, columns + j] - z)) for i in (-1, 0, 1) for j in (-1, 0, 1)]
-    assert keys["ProjectedCSTypeGeoKey"] == 32633 and np.argmin(misfits) == 4 and misfits[4] < 0.3
+    assert epsg == 32633 and np.argmin(misfits) == 4 and misfits[4] < 0.3
 
 
 def test_edited_ties_are_obeyed_and_kept(again):
@@ -184,13 +185,38 @@ def test_raw_files_are_tied_and_come_out_as_laz(tmp_path):
 def test_bad_input_is_named_before_the_work(done, tmp_path, monkeypatch, extra, options, message):
     monkeypatch.setattr(tying, "register_pair", None)
     (path := tmp_path / extra).parent.mkdir(exist_ok=True)
-    path.write_text("4.1 52.3 -10\n4.101 52.301 -11\n")
+    path.write_text("4.1 52.3 -10\n4.101 52.301 -11\n4.1 52.301 -11\n")
     with pytest.raises(InputError, match=message):
         adjust([*done[0][:2], path], tmp_path / "out", **options)
     assert [file for file in tmp_path.rglob("*") if file.is_file()] == [path]
 
 
-def test_files_that_are_no_earlier_result_are_not_replaced(done, tmp_path):
-    (tmp_path / "a.csv").write_text("the originals")
-    with pytest.raises(InputError, match="no earlier result"):
-        adjust(done[0], tmp_path)
+@pytest.mark.parametrize("name", ["a.csv", "residuals.csv", "summary.json", ".ties.json", ".journal.jsonl"])
+def test_files_that_are_no_earlier_result_are_not_replaced(again, tmp_path, name):
+    paths, used = again
+    for out in (tmp_path, used):
+        (out / name).write_text("mine")
+        with pytest.raises(InputError, match=f"{name} exists, and is no earlier result"):
+            adjust(paths, out)
+        assert (out / name).read_text() == "mine"
+
+
+def test_without_a_manifest_the_summary_vouches_for_its_own_lines_only(again, tmp_path):
+    paths, out = again
+    (out / ".apredator-adjust.json").unlink()
+    (out / "e.npy").write_text("mine")
+    with pytest.raises(InputError, match=r"e\.npy exists"):
+        adjust([*paths, shutil.copy(paths[3], tmp_path / "e.npy")], out)
+    (out / ".scratch").mkdir()
+    assert adjust(paths, out, crs=32633)
+    assert (out / ".scratch").is_dir() and (out / "e.npy").read_text() == "mine"
+
+
+def test_one_sounding_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"line0\.npy has 1 sounding"):
+        adjust(save(tmp_path, [np.array([[5e5, 6e6, -20]])]), tmp_path / "out")
+
+
+def test_a_refused_survey_is_false(tmp_path):
+    result = adjust(save(tmp_path, [RECORDED[0][:60]]), tmp_path / "out", workers=1)
+    assert not result and "no two passes overlap" in result.reason

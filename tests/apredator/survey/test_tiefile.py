@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+from tests.apredator.raw_files import write_all
 from tests.apredator.survey.surveys import simulated, track_of
 from tp3d_apredator import InputError
 from tp3d_apredator.survey.tiefile import read_ties, tie_table
@@ -18,6 +19,8 @@ SAVED = {
     "a mark, tabs and CRLF": "\ufeff" + VERSION_1.replace(",", "\t").replace("\n", "\r\n"),
     "capitals": VERSION_1.upper().replace("FLAT", "flat").replace("YES", "TRUE").replace("NO,", "FALSE,"),
     "a title and empty rows": "Ties of dive 4,,\n\n" + VERSION_1.replace("\n", "\n,,,,\n\n"),
+    "a stray quote": VERSION_1.replace("flat", '"flat').replace("version\n", 'version\n# see "notes\n'),
+    "units": VERSION_1.replace(",dx,", ",dx (m),").replace("version\n", "version\n,,,,,,m,m,m,m\n"),
     "quoted, without the apostrophe": re.sub(r"[^,\n]+", r'"\g<0>"', VERSION_1.replace("'", "")),
 }
 
@@ -43,7 +46,34 @@ def test_the_first_version_opens_however_it_was_saved(track, tmp_path, name):
         [1, 1],
     ]
     np.testing.assert_allclose(ties.covariance[0], [[0.01, -0.01], [-0.01, 0.04]])
-    assert tie_table(track, ties).to_csv(index=False).split()[:2] == VERSION_1.split()[:2]
+    assert (
+        tie_table(track, ties).to_csv(index=False).split()[:2] == VERSION_1.replace(",,1", ",,2").split()[:2]
+    )
+
+
+def test_an_unclosed_quote_swallows_no_tie(track, tmp_path):
+    ties = read(VERSION_1.replace(",,1\n", ',"check this,1\n'), track, tmp_path)
+    assert ties.note.tolist() == ["check this", "flat"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+def test_a_name_with_an_accent_survives_the_encoding(tmp_path, encoding):
+    paths = [tmp_path / "Su\N{COMBINING DIAERESIS}d.npy", tmp_path / "b.npy"]
+    for path, line in zip(paths, simulated()[1], strict=False):
+        np.save(path, line)
+    (tmp_path / "ties.csv").write_text(VERSION_1.replace("'=a", "Süd"), encoding)
+    assert read_ties(tmp_path / "ties.csv", track_of(paths)).source.tolist() == [100, 150]
+
+
+@pytest.mark.parametrize(("version", "pings"), [(1, (20, 61)), (2, (510, 530))])
+def test_the_first_version_counts_a_raw_files_datagrams(tmp_path, version, pings):
+    positions = np.column_stack([np.full(40, 15), 60 + 2e-5 * np.arange(40)])
+    fans = np.tile(np.linspace((0, -100, 50), (0, 100, 50), 32), (40, 1, 1))
+    write_all(tmp_path / "a.all", positions, 0, fans, first=500, heads=2)
+    track = track_of([tmp_path / "a.all"])
+    text = "source,source_ping,target,target_ping,x,y,dx,dy,version\na.all,{},a.all,{},{},{},1,1,{}\n"
+    ties = read(text.format(*pings, *track.centres[20], version), track, tmp_path)
+    assert (ties.source, ties.target) == (10, 30)
 
 
 def test_a_tie_by_hand_needs_only_lines_place_and_offset(track, tmp_path):
@@ -62,7 +92,7 @@ def test_a_tie_by_hand_needs_only_lines_place_and_offset(track, tmp_path):
         ("b.npy,110", "c.npy,110", "'c.npy' is not among"),
         (",110,", ",9000,", "no ping 9000"),
         (",0.1,", ",0,", "above 0"),
-        (",,1\n", ",,2\n", "later release"),
+        (",,1\n", ",,3\n", "later release"),
         (",dx,", ",shift,", "header"),
     ],
 )
