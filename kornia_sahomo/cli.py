@@ -1,7 +1,6 @@
 """The `sahomo` command. Heavy imports wait inside the commands, so help and errors are quick."""
 
 import json
-import os
 import sys
 from dataclasses import replace
 from functools import reduce
@@ -12,7 +11,7 @@ import typer
 
 from kornia_sahomo.errors import InputError, require_extra
 from kornia_sahomo.geo import RADIUS
-from kornia_sahomo.io.files import whole_file
+from kornia_sahomo.io.outputs import Outputs
 
 if TYPE_CHECKING:
     from kornia_sahomo.geo.location import Location
@@ -78,16 +77,16 @@ def align(
 ) -> None:
     """Print the homography from TEMPLATE's pixels to SEARCH's."""
     from kornia_sahomo.io.images import read_picture
+    from kornia_sahomo.io.raster import files_of
     from kornia_sahomo.io.warped import encode_warped, warped_suffix
 
     close = read_picture(template, "template", template_mask)
     wide = read_picture(search, "search image", search_mask)
     names = "result.json", "alignment.png", f"warped{warped_suffix(close)}"
-    outputs = [out / name for name in names] if out else []
-    inputs = [path for path in (template, search, template_mask, search_mask) if path]
-    for output in outputs:
-        if output.exists() and any(map(output.samefile, inputs)):
-            raise InputError(f"{output} is an input and would be overwritten; choose another --out")
+    inputs = (
+        file for path in (template, search, template_mask, search_mask) if path for file in files_of(path)
+    )
+    outputs = out and Outputs(out, names, inputs)
     from kornia_sahomo.alignment import pipeline
 
     result = pipeline.align(_model(weights), close, wide)
@@ -95,14 +94,11 @@ def align(
         from kornia_sahomo.geometry import size_of
         from kornia_sahomo.plotting import plot_alignment
 
-        with whole_file(outputs[0]) as record, whole_file(outputs[1]) as picture:
-            record.write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-            plot_alignment(close, wide, result, picture)
-            if result.homography is None:
-                outputs[2].unlink(missing_ok=True)  # an earlier pair's would pass for this one's
-            else:
-                with whole_file(outputs[2]) as warped:
-                    warped.write_bytes(encode_warped(close, result.homography, size_of(wide.pixels)))
+        outputs.remove(*names, "warped.png", "warped.tif")
+        if result.homography is not None:
+            outputs.write(names[2], encode_warped(close, result.homography, size_of(wide.pixels)))
+        outputs.write(names[1], plot_alignment(close, wide, result))
+        outputs.write(names[0], json.dumps(result.to_dict(), indent=2).encode() + b"\n")
     _report(result, as_json)
 
 
@@ -157,6 +153,7 @@ def locate(
 @app.command()
 def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = Path("demo-output")) -> None:
     """Place a zoomed photo in a wide one, and draw the result."""
+    outputs = Outputs(out, ["sahomo-demo.png"])
     from kornia_sahomo.demo import demo_pair
     from kornia_sahomo.estimate import estimate_homography
     from kornia_sahomo.geometry import corner_distance, size_of
@@ -165,8 +162,7 @@ def demo(out: Annotated[Path, typer.Option(help="A folder for the picture.")] = 
 
     _, template, search, truth = demo_pair()
     result = estimate_homography(template, search)
-    with whole_file(out / "sahomo-demo.png") as picture:
-        plot_alignment(Picture(template), Picture(search), result, picture)
+    outputs.write("sahomo-demo.png", plot_alignment(Picture(template), Picture(search), result))
     if result.homography is None:
         return _report(result, as_json=False)
     error = corner_distance(result.homography, truth, size_of(template))
@@ -250,25 +246,28 @@ def evaluate(
     sources = find_sources(data, "evaluate")
     if name and named_recipe(name).augmented:
         raise InputError(f"{name} has no protocol of its own; choose from {_PAPER_RECIPES}")
+    outputs = out and Outputs(out, ["evaluation.jsonl", "curves.png"])
     from kornia_sahomo.evaluation.curves import plot_error_curves
     from kornia_sahomo.evaluation.scoring import evaluate_model, mace_table, summarise
+    from kornia_sahomo.plotting import as_png
 
     rows = evaluate_model(
         _model(weights), sources, pairs, seed, named_recipe(name).shapes[0] if name else None
     )
-    if out:
-        with whole_file(out / "evaluation.jsonl") as path, whole_file(out / "curves.png") as picture:
-            rows.to_json(path, orient="records", lines=True)
-            plot_error_curves(rows, picture)
+    if outputs:
+        outputs.remove("evaluation.jsonl")
+        outputs.write("curves.png", as_png(plot_error_curves(rows)))
+        outputs.write("evaluation.jsonl", rows.to_json(orient="records", lines=True).encode())
     print(summarise(rows, ["group"]).to_string(index=False), end="\n\n")
     print(mace_table(rows).to_string(float_format="{:.3f}".format))
 
 
 def main() -> None:
-    # OpenCV would add its own lines to our one about a damaged file.
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     try:
         app()
     except (InputError, OSError) as error:
         print(f"sahomo: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("sahomo: the images do not fit in this machine's memory", file=sys.stderr)
         sys.exit(2)

@@ -34,6 +34,14 @@ def transform(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     return mapped[:, :2] / mapped[:, 2:]
 
 
+def jacobians(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The (N, 2, 2) linear maps that a homography is near each of (N, 2) points."""
+    divisors = points @ homography[2, :2] + homography[2, 2]
+    return (homography[:2, :2] - transform(homography, points)[..., None] * homography[2, :2]) / divisors[
+        :, None, None
+    ]
+
+
 def translation(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], dtype=np.float64)
 

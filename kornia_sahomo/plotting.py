@@ -1,6 +1,6 @@
 """A picture of an alignment."""
 
-from pathlib import Path
+from io import BytesIO
 
 import cv2
 import numpy as np
@@ -29,7 +29,7 @@ def _thumbnail(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.dstack([small] * 3) if small.ndim == 2 else small, geometry.resizing(size, (width, height))
 
 
-def plot_alignment(close_up: Picture, wide_image: Picture, result: HomographyResult, path: Path) -> None:
+def plot_alignment(close_up: Picture, wide_image: Picture, result: HomographyResult) -> bytes:
     """The template, its outline in the search image, and the two interleaved as a chequerboard."""
     template, search = _eight_bit(close_up), _eight_bit(wide_image)
     (close, close_from_template), (wide, wide_from_search) = _thumbnail(template), _thumbnail(search)
@@ -53,4 +53,9 @@ def plot_alignment(close_up: Picture, wide_image: Picture, result: HomographyRes
         )
         axes[1].add_patch(Polygon(outline, fill=False, edgecolor="lime", linewidth=2))
         figure.suptitle(f"Predicted corner error {result.corner_error:.2g} px")
-    figure.savefig(path, dpi=100)
+    return as_png(figure)
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(file := BytesIO(), format="png", dpi=100)
+    return file.getvalue()

@@ -13,7 +13,14 @@ from kornia_sahomo.alignment.pipeline import align
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.images import read_picture
-from kornia_sahomo.io.weights import SHIPPED, find_model, load_weights, read_config, save_network
+from kornia_sahomo.io.weights import (
+    SHIPPED,
+    add_descriptor,
+    find_model,
+    load_weights,
+    read_config,
+    save_network,
+)
 from kornia_sahomo.models.network import Network
 
 
@@ -46,6 +53,7 @@ class SAHomo(Network):
         # Weights that are about to be overwritten should not advance the caller's random numbers.
         with torch.random.fork_rng(devices=[], enabled=config is None):
             super().__init__(config or read_config(SHIPPED))
+        self.register_load_state_dict_pre_hook(add_descriptor)
         if config is None:
             load_weights(self, SHIPPED)
             self.eval()

@@ -12,6 +12,7 @@ from kornia_sahomo.models.network import Network
 from kornia_sahomo.models.precision import inference
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.result import HomographyResult
+from kornia_sahomo.threads import by_tasks
 
 
 def align(network: Network, template: Picture, search: Picture, plan: Plan = PLAN) -> HomographyResult:
@@ -22,7 +23,7 @@ def align(network: Network, template: Picture, search: Picture, plan: Plan = PLA
         if doubt := doubt_about_image(grey, name):
             return HomographyResult(False, doubt)
         images.append(Pyramid(grey, shown))
-    with inference(network):
+    with by_tasks(), inference(network):
         candidates = (
             single_pass(network, *images)
             if network.config.image_size

@@ -36,7 +36,7 @@ def _band(chance: Chance, rgb: Tensor, colourfulness: float = 1.5) -> Tensor:
     return (rgb * weights).sum(dim=1, keepdim=True)
 
 
-def _regions(chance: Chance, rgb: Tensor) -> Tensor:
+def regions(chance: Chance, rgb: Tensor) -> Tensor:
     """A soft mask whose border follows the outlines of things in the picture."""
     level = standardise(_blur(_band(chance, rgb, 2.5), chance.uniform(rgb, 0.6, 2.0)))
     level += chance.uniform(rgb, 0, 0.5) * chance.field(rgb, 4) + chance.normal(rgb, 0.6)
@@ -53,7 +53,7 @@ def _emissive(chance: Chance, rgb: Tensor) -> Tensor:
 
     image = material()
     for probability in (1.0, 0.7, 0.4):
-        image = image.lerp(material(), _regions(chance, rgb) * chance.happens(rgb, probability))
+        image = image.lerp(material(), regions(chance, rgb) * chance.happens(rgb, probability))
     return image + chance.uniform(rgb, 0, 0.5) * chance.field(rgb, 5)
 
 
@@ -89,7 +89,7 @@ def _outlined(chance: Chance, rgb: Tensor) -> Tensor:
 _SENSORS = {_band: 0.14, _emissive: 0.38, _segmented: 0.28, _folded: 0.12, _outlined: 0.08}
 
 
-def _elsewhere(rgb: Tensor) -> Tensor:
+def elsewhere(rgb: Tensor) -> Tensor:
     """For each image, one that has nothing to do with it."""
     return rgb.roll(1, dims=0).mT.flip(-1)
 
@@ -100,9 +100,9 @@ def invent_modality(chance: Chance, rgb: Tensor) -> Tensor:
     parts = zip(_SENSORS, rgb.split(counts), strict=True)
     image = standardise(torch.cat([sensor(chance, part) for sensor, part in parts if len(part)]))
     # Structure that the other sensor does not see, such as paint or warm spots.
-    unseen = _elsewhere(rgb)
+    unseen = elsewhere(rgb)
     clutter = torch.where(
-        chance.happens(rgb, 0.4), 2 * _regions(chance, unseen), standardise(_band(chance, unseen))
+        chance.happens(rgb, 0.4), 2 * regions(chance, unseen), standardise(_band(chance, unseen))
     )
     strength = chance.normal(rgb, 0.7) * chance.happens(rgb, 0.55)
     image += strength * clutter * (chance.field(rgb, 4) + 0.5).clamp(0, 1)
@@ -110,12 +110,11 @@ def invent_modality(chance: Chance, rgb: Tensor) -> Tensor:
 
 
 def camera(chance: Chance, rgb: Tensor) -> Tensor:
-    """Square RGB images in [0, 1] to grey, now and then with shadows, glare or something in the way."""
-    grey, unseen = _band(chance, rgb, 0.15), _elsewhere(rgb)
-    shadow = _regions(chance, unseen) * chance.uniform(rgb, 0.2, 0.8) * chance.happens(rgb, 0.12)
+    """Square RGB images in [0, 1] to grey, now and then with shadows or glare."""
+    grey, unseen = _band(chance, rgb, 0.15), elsewhere(rgb)
+    shadow = regions(chance, unseen) * chance.uniform(rgb, 0.2, 0.8) * chance.happens(rgb, 0.12)
     glare = chance.field(rgb, 4).relu().square() * chance.uniform(rgb, 0, 0.6) * chance.happens(rgb, 0.12)
-    hidden = (8 * chance.field(rgb, 4) - chance.uniform(rgb, 2, 8)).clamp(0, 1) * chance.happens(rgb, 0.08)
-    return (grey * (1 - shadow) + glare).lerp(unseen[:, 1:2], hidden).clamp(0, 1)
+    return (grey * (1 - shadow) + glare).clamp(0, 1)
 
 
 def degrade(chance: Chance, grey: Tensor) -> Tensor:

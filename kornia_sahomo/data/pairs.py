@@ -58,3 +58,16 @@ def draw_homography(rng: np.random.Generator, shape: PairShape) -> np.ndarray:
             and geometry.share_inside(homography, template, search) >= shape.least_inside
         ):
             return homography / homography[2, 2]
+
+
+def as_retrieved(
+    rng: np.random.Generator, truth: np.ndarray, side: int, degrees: float, zoom: float
+) -> np.ndarray:
+    """`truth` with only a random turn and zoom within these limits left at the template's middle."""
+    middle = np.full((1, 2), (side - 1) / 2)
+    (a, b), (c, d) = geometry.jacobians(truth, middle)[0]
+    turn = geometry.turning(np.degrees(np.arctan2(c - b, a + d)) + rng.uniform(-degrees, degrees), (1, 1))
+    step = zoom ** rng.uniform(-1, 1) / np.sqrt(a * d - b * c)
+    undone = truth @ geometry.translation(*middle[0]) @ turn @ np.diag([step, step, 1])
+    undone = undone @ geometry.translation(*-middle[0])
+    return undone / undone[2, 2] if geometry.is_proper(undone, (side, side)) else truth

@@ -1,7 +1,5 @@
 """The paper's figure 9: the share of pairs within each corner error."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,7 +8,7 @@ from kornia_sahomo.evaluation.metrics import TRUNCATION
 from kornia_sahomo.evaluation.scoring import stage_errors
 
 
-def plot_error_curves(rows: pd.DataFrame, path: Path) -> None:
+def plot_error_curves(rows: pd.DataFrame) -> Figure:
     """A panel for each stage that was scored, and a curve for each group of scale discrepancy."""
     stages, limits = stage_errors(rows), np.geomspace(1e-3, TRUNCATION, 300)
     figure = Figure(figsize=(4.5 * stages.shape[1], 4), layout="constrained")
@@ -19,4 +17,4 @@ def plot_error_curves(rows: pd.DataFrame, path: Path) -> None:
             axis.semilogx(limits, (errors.to_numpy() <= limits[:, None]).mean(axis=1), label=group)
         axis.set(title=stage, xlabel="mean corner error (px)", ylabel="share of pairs", ylim=(0, 1.02))
         axis.legend()
-    figure.savefig(path, dpi=100)
+    return figure

@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from kornia_sahomo import geometry
+from kornia_sahomo.geo.earth import LONLAT
 from kornia_sahomo.geo.index import SPACING, Octave
-from kornia_sahomo.geo.raster import Box
-from kornia_sahomo.geo.reference import LONLAT, Reference
-from kornia_sahomo.geo.shot import Shot
+from kornia_sahomo.geo.query import QueryImage
+from kornia_sahomo.geo.reference import Reference
+from kornia_sahomo.io.raster import Box
 
 _LARGEST_FOOTPRINT = 1.5  # times the frame's diagonal, or its own outline's
 _WIDEST_VIEW = 400  # px of an octave that a frame spans, from corner to corner, when set against it
@@ -37,13 +38,13 @@ class Area(NamedTuple):
 
 
 def areas_for(
-    shot: Shot, reference: Reference, near: tuple[float, float] | None, radius: float
+    query: QueryImage, reference: Reference, near: tuple[float, float] | None, radius: float
 ) -> list[Area]:
     """Where to search, in turn. A frame's own position may be wrong, so it confines only the first."""
     reference.check_position(near, radius)
-    own = reference.pixels_at(*shot.hint) if shot.hint else np.full((1, 2), np.nan)
+    own = reference.pixels_at(*query.hint) if query.hint else np.full((1, 2), np.nan)
     extent = np.nan_to_num(np.ptp(own, axis=0))
-    footprint = _LARGEST_FOOTPRINT * np.hypot(*(extent if extent.all() else shot.size))
+    footprint = _LARGEST_FOOTPRINT * np.hypot(*(extent if extent.all() else query.size))
     middle = reference.pixels_at(np.array([near], float), LONLAT)[0] if near is not None else own.mean(axis=0)
     areas = [] if near is not None else [Area(np.array(reference.size) / 2, np.inf, reference.whole)]
     if np.isfinite(middle).all():

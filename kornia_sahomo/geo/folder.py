@@ -4,31 +4,28 @@ import json
 import os
 import zlib
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo.location import FORMAT_VERSION, Location
-from kornia_sahomo.io.files import whole_file
+from kornia_sahomo.io.outputs import Outputs
+from kornia_sahomo.io.raster import files_of
 
-_SUFFIXES = ".location.json", ".warped.tif", ".gcps.vrt"
-
-
-class Files(NamedTuple):
-    record: Path
-    warped: Path
-    control_points: Path
+GEOJSON, PICTURE = "footprints.geojson", "footprints.png"
+_SUFFIXES = ".location.json", ".warped.tif", ".gcps.vrt", ".warped.tif.aux.xml"
 
 
-def fingerprint(path: Path) -> list[Any]:
-    status = path.stat()
-    return [str(path.resolve()), status.st_size, status.st_mtime_ns]
+class Names(NamedTuple):
+    record: str
+    warped: str
+    control_points: str
+    sidecar: str
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _fingerprint(files: list[Path]) -> list[Any]:
+    return [x for path in files for x in (str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns)]
 
 
 def _read(record: Path) -> tuple[Location, dict[str, Any]] | None:
@@ -41,57 +38,50 @@ def _read(record: Path) -> tuple[Location, dict[str, Any]] | None:
     return None
 
 
-class Folder:
+class Folder(Outputs):
+    """`done` holds the frames that need no work, and `names` the files of each frame."""
+
     def __init__(self, path: Path, reference: Path, frames: list[Path], settings: dict[str, Any]) -> None:
-        self.path, self.geojson, self.picture = path, path / "footprints.geojson", path / "footprints.png"
-        self._inputs = {_identity(file) for file in (reference, *frames) if file.is_file()}
+        files = {image: files_of(image) for image in (reference, *frames) if image.is_file()}
+        super().__init__(path, (GEOJSON, PICTURE), chain(*files.values()))
         self._shared = {
-            "reference": fingerprint(reference),
+            "reference": _fingerprint(files[reference]),
             "settings": json.loads(json.dumps(settings, default=lambda array: array.tolist())),
         }
-        if clash := next(filter(self._is_input, (self.geojson, self.picture)), None):
-            raise InputError(f"{clash} is an input and would be overwritten; choose another folder")
-        path.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path).close()  # a folder that cannot be written fails now, and not after the search
+        self._owners: dict[str, Path] = {}
+        self.names = {frame: self._names(frame) for frame in frames if frame in files}
+        self._made_from = {
+            frame: {"frame": _fingerprint(files[frame]), **self._shared} for frame in self.names
+        }
+        self.done: dict[Path, Location] = {}
+        for frame, names in self.names.items():
+            stored = _read(path / names.record)
+            whole = (path / names.warped).exists() and (path / names.control_points).exists()
+            if stored and stored[1] == self._made_from[frame] and (whole or not stored[0]):
+                self.done[frame] = stored[0]
+            else:
+                self.check(names.record, names.warped, names.control_points)
 
-    def _is_input(self, file: Path) -> bool:
-        return file.exists() and _identity(file) in self._inputs
-
-    def files(self, frame: Path) -> Files:
-        """Named after the frame; with a mark of its path too, if that name is another's."""
+    def _names(self, frame: Path) -> Names:
+        """After the frame; with a mark of its path too, if that name is another frame's or an input's."""
         path = frame.resolve()
-        for name in (frame.stem, f"{frame.stem}-{zlib.crc32(os.fsencode(path)):08x}"):
-            files = Files(*(self.path / f"{name}{suffix}" for suffix in _SUFFIXES))
-            stored = _read(files.record)
-            owner = Path(stored[1]["frame"][0]) if stored else path
-            if owner == path and not any(map(self._is_input, files)):
-                return files
+        for stem in (frame.stem, f"{frame.stem}-{zlib.crc32(os.fsencode(path)):08x}"):
+            names = Names(*(stem + suffix for suffix in _SUFFIXES))
+            stored = _read(self.folder / names.record)
+            # Some file systems ignore case.
+            owner = Path(stored[1]["frame"][0]) if stored else self._owners.setdefault(stem.casefold(), path)
+            if owner == path and not any(map(self.is_input, names)):
+                return names
         raise InputError(f"the outputs of {frame} would overwrite an input; choose another folder")
 
-    def done(self, frame: Path) -> Location | None:
-        files = self.files(frame)
-        if (stored := _read(files.record)) and stored[1] == self._made_from(frame):
-            return stored[0] if not stored[0] or all(file.exists() for file in files) else None
-        return None
-
-    def _made_from(self, frame: Path) -> dict[str, Any]:
-        return {"frame": fingerprint(frame), **self._shared}
-
-    def clear(self, frame: Path) -> Files:
-        """An earlier result would pass for this one's."""
-        files = self.files(frame)
-        for file in files:
-            file.unlink(missing_ok=True)
-        return files
-
-    def record(self, frame: Path, files: Files, location: Location) -> None:
+    def record(self, frame: Path, location: Location) -> None:
         """Written last, as the sign that the frame is done."""
-        with whole_file(files.record) as draft:
-            draft.write_text(json.dumps(location.to_dict() | {"made_from": self._made_from(frame)}) + "\n")
+        record = location.to_dict() | {"made_from": self._made_from[frame]}
+        self.write(self.names[frame].record, json.dumps(record).encode() + b"\n")
 
     def locations(self) -> list[Location]:
         """Of every frame here that was searched for on this reference."""
-        records = filter(None, map(_read, sorted(self.path.glob(f"*{_SUFFIXES[0]}"))))
+        records = filter(None, map(_read, sorted(self.folder.glob(f"*{_SUFFIXES[0]}"))))
         return [
             location for location, made_from in records if made_from["reference"] == self._shared["reference"]
         ]

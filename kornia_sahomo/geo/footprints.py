@@ -2,20 +2,23 @@
 
 import json
 from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from rasterio.crs import CRS
 from rasterio.warp import transform_geom
 
 from kornia_sahomo import geometry
+from kornia_sahomo.geo.earth import LONLAT, reprojected
 from kornia_sahomo.geo.location import FORMAT_VERSION, Location
-from kornia_sahomo.geo.raster import Box, gdal_settings, shrink_for
-from kornia_sahomo.geo.reference import LONLAT, Reference
+from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.grey import to_grey
-from kornia_sahomo.io.files import whole_file
 from kornia_sahomo.io.images import read_picture
+from kornia_sahomo.io.raster import Box, gdal_settings, shrink_for
 
 _LONGEST = 1600  # px of the picture
 _LEAST_SURROUNDINGS = 1000  # reference pixels on each side of the footprints
@@ -24,23 +27,35 @@ _MOST_LABELS = 100
 Reader = Callable[[Box, int], np.ndarray]
 
 
-def write_geojson(locations: list[Location], reference: Reference, path: Path) -> None:
-    """RFC 7946: longitude and latitude, anticlockwise."""
-    features = []
-    for location in locations:
-        if location.corners is not None:
-            turn = 1 if geometry.area(location.corners - location.corners[0]) > 0 else -1
-            ring = location.corners[[0, 1, 2, 3, 0]][::turn].tolist()
-            with gdal_settings():
-                shape = transform_geom(reference.crs, LONLAT, {"type": "Polygon", "coordinates": [ring]})
-            properties = {"frame": location.frame, "error_m": location.error_m}
-            features.append({"type": "Feature", "geometry": shape, "properties": properties})
-    with whole_file(path) as draft:
-        collection = {"type": "FeatureCollection", "format_version": FORMAT_VERSION, "features": features}
-        draft.write_text(json.dumps(collection) + "\n")
+def encode_geojson(locations: list[Location], reference: Reference) -> bytes:
+    features = [
+        {
+            "type": "Feature",
+            "geometry": _outline(location.corners, reference.crs),
+            "properties": {"frame": location.frame, "error_m": location.error_m},
+        }
+        for location in locations
+        if location.corners is not None
+    ]
+    collection = {"type": "FeatureCollection", "format_version": FORMAT_VERSION, "features": features}
+    return json.dumps(collection).encode() + b"\n"
 
 
-def draw_footprints(locations: list[Location], reference: Reference, read: Reader, path: Path) -> None:
+def _outline(corners: np.ndarray, crs: CRS) -> dict[str, Any]:
+    """RFC 7946: longitude and latitude, anticlockwise, and cut at 180 degrees."""
+    # GDAL cuts only what comes from a projection.
+    lonlat = reprojected(corners[[0, 1, 2, 3, 0]], crs, LONLAT)[:, :2]
+    local = CRS.from_dict(proj="aeqd", lon_0=lonlat[0, 0], lat_0=lonlat[0, 1], datum="WGS84")
+    ring = reprojected(lonlat, LONLAT, local)[:, :2].tolist()
+    with gdal_settings():
+        shape = transform_geom(local, LONLAT, {"type": "Polygon", "coordinates": [ring]})
+    for rings in shape["coordinates"] if shape["type"] == "MultiPolygon" else [shape["coordinates"]]:
+        if geometry.area(np.subtract(rings[0], rings[0][0])) < 0:
+            rings[0].reverse()
+    return shape
+
+
+def draw_footprints(locations: list[Location], reference: Reference, read: Reader) -> bytes:
     """Outlines with a dot at each frame's top left, and a ring at each place of an ambiguous frame."""
     marks = []
     for location in locations:
@@ -65,8 +80,8 @@ def draw_footprints(locations: list[Location], reference: Reference, read: Reade
                     np.clip(y, 10, picture.height - 10),
                 )
                 pen.text(at, label, colour, font, "lm", stroke_width=2, stroke_fill="black")
-    with whole_file(path) as draft:
-        picture.save(draft, compress_level=1)
+    picture.save(file := BytesIO(), "png", compress_level=1)
+    return file.getvalue()
 
 
 def _surroundings(points: np.ndarray, reference: Reference, read: Reader) -> tuple[Image.Image, np.ndarray]:

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 import torch
 
-from kornia_sahomo.geo.raster import Box, Raster, shrunk
-from kornia_sahomo.geo.threads import Threads
 from kornia_sahomo.grey import to_grey
+from kornia_sahomo.io.raster import Box, Raster, shrunk
+from kornia_sahomo.models.descriptor import PATCH, STRIDE, WIDTH, PatchDescriptor
 from kornia_sahomo.models.precision import inference
-from kornia_sahomo.models.scout import PATCH, STRIDE, WIDTH, Scout
+from kornia_sahomo.threads import in_parallel
 
 SPACING = 2 * STRIDE  # px between the reference's patches; a frame's lie twice as close
 UNIT = 300  # a descriptor's length in 8-bit steps
@@ -48,9 +48,8 @@ def shown_shares(shown: np.ndarray, stride: int) -> np.ndarray:
 
 
 class Index:
-    def __init__(self, raster: Raster, scout: Scout, progress: Progress = iter) -> None:
+    def __init__(self, raster: Raster, scout: PatchDescriptor, progress: Progress = iter) -> None:
         self.raster, self.scout, self.progress = raster, scout, progress
-        self.threads = Threads()
         width, height = raster.size
         # Untouched zeros take no memory, so a narrow search of a large reference stays small.
         self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
@@ -63,7 +62,7 @@ class Index:
         grid = SPACING * _FINE[-1]
         box = box._replace(left=box.left // grid * grid, top=box.top // grid * grid)
         if missing := self._missing(box):
-            self.threads.map(self._encode_block, map(self._read_block, self.progress(missing)))
+            in_parallel(self._encode_block, map(self._read_block, self.progress(missing)))
         octaves, shrink, grey = [], 1, self._overview_of(box)
         while min(box.size) // shrink >= PATCH:
             if shrink in _FINE:
@@ -117,7 +116,7 @@ class Index:
     def _describe_in_blocks(self, grey: np.ndarray) -> np.ndarray:
         descriptors = np.zeros((*map(_cells, grey.shape), WIDTH), np.int8)
         corners = product(range(0, grey.shape[1], _BLOCK[0]), range(0, grey.shape[0], _BLOCK[1]))
-        self.threads.map(lambda at: self._describe(grey[at[1] :, at[0] :], descriptors, *at), corners)
+        in_parallel(lambda at: self._describe(grey[at[1] :, at[0] :], descriptors, *at), corners)
         return descriptors
 
     def _describe(self, grey: np.ndarray, out: np.ndarray, left: int, top: int, shrink: int = 1) -> None:

@@ -11,12 +11,12 @@ from kornia_sahomo.alignment.exploration import SAME_PLACE, Exploration, is_same
 from kornia_sahomo.alignment.plan import Plan, Seed
 from kornia_sahomo.geo.areas import Area
 from kornia_sahomo.geo.index import Index, Octave
-from kornia_sahomo.geo.raster import Box, shrink_for
 from kornia_sahomo.geo.shortlist import Place, Shortlister
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.images import read_picture
+from kornia_sahomo.io.raster import Box, shrink_for
+from kornia_sahomo.models.descriptor import ZOOM_STEP
 from kornia_sahomo.models.network import Network
-from kornia_sahomo.models.scout import ZOOM_STEP
 from kornia_sahomo.pyramid import Pyramid
 
 # More than a pair needs: the best of a whole map's wrong places reaches 5.1 on validation frames.

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
 from scipy.linalg import block_diag
 
 from kornia_sahomo import geometry
@@ -19,15 +17,14 @@ from kornia_sahomo.geo.areas import Area, areas_for
 from kornia_sahomo.geo.index import Index, Progress
 from kornia_sahomo.geo.inquiry import LEAST_SUPPORT, Found, Inquiry
 from kornia_sahomo.geo.location import Location
+from kornia_sahomo.geo.query import QueryImage, open_frame, query_from_array, read_query
 from kornia_sahomo.geo.reference import Reference
-from kornia_sahomo.geo.shot import Shot, open_frame, read_shot, shot_from_array
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.images import ImageLike
-from kornia_sahomo.io.weights import SCOUT
 from kornia_sahomo.models.precision import inference
-from kornia_sahomo.models.scout import Scout
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.sahomo import SAHomo
+from kornia_sahomo.threads import by_tasks
 
 _LEAST_STRETCH = 1.08  # of the reference's pixels on the ground; the scout overlooks less
 
@@ -48,16 +45,13 @@ class Locator:
     ) -> None:
         self.reference = reference if isinstance(reference, Reference) else Reference(Path(reference), bands)
         self.model = SAHomo() if model is None else model
-        if self.model.config.image_size:
+        if self.model.descriptor is None:
             raise InputError("placing frames needs a network for any size, and the paper's takes one size")
-        with torch.random.fork_rng(devices=[]):
-            scout = Scout().eval()
-        scout.load_state_dict(load_file(SCOUT))
-        self.index = Index(self.reference, scout.to(next(self.model.parameters()).device), progress)
+        self.index = Index(self.reference, self.model.descriptor, progress)
 
     def __call__(
         self,
-        frame: ImageLike | Shot,
+        frame: ImageLike | QueryImage,
         *,
         near: tuple[float, float] | None = None,
         radius: float = RADIUS,
@@ -65,31 +59,37 @@ class Locator:
     ) -> Location:
         """Find one frame, a path or an array. `near` (longitude, latitude) confines it to `radius` metres."""
         if isinstance(frame, str | os.PathLike):
-            location = self(read_shot(open_frame(Path(frame), bands)), near=near, radius=radius)
+            location = self(read_query(open_frame(Path(frame), bands)), near=near, radius=radius)
             return replace(location, frame=str(frame))
-        shot = frame if isinstance(frame, Shot) else shot_from_array(frame)
-        grey, shown = to_grey(*shot.picture), shot.picture.shown
+        query = frame if isinstance(frame, QueryImage) else query_from_array(frame)
+        grey, shown = to_grey(*query.picture), query.picture.shown
         if doubt := verdict.doubt_about_image(grey, "frame"):
             return Location("refused", doubt)
-        picture_from_frame = shot.picture_from_frame
-        if shot.mirrored != self.reference.mirrored:
+        picture_from_frame = query.picture_from_frame
+        shape = query.ground_from_picture
+        if (np.linalg.det(shape) < 0) != self.reference.mirrored:
+            shape = shape * [1, -1]
             grey, shown = grey[::-1].copy(), None if shown is None else shown[::-1]
             picture_from_frame = np.array([[1, 0, 0], [0, -1, len(grey) - 1], [0, 0, 1]]) @ picture_from_frame
         pyramid = Pyramid(grey, shown)
-        with self.index.threads.one_each(), inference(self.model):
-            for area in areas_for(shot, self.reference, near, radius):
-                location = self._conclude(self._search(pyramid, area), pyramid, picture_from_frame, shot.size)
+        with by_tasks(), inference(self.model):
+            for area in areas_for(query, self.reference, near, radius):
+                location = self._conclude(
+                    self._search(pyramid, shape, area), pyramid, picture_from_frame, query.size
+                )
                 if location.fits is not None:
                     return location
         where = "of the reference" if near is None else f"within {radius:g} m of the position given"
         return Location("refused", f"no part {where} matches the frame well enough")
 
-    def _search(self, frame: Pyramid, area: Area) -> list[Found]:
-        # A camera's pixels are square on the ground, but a map's, in degrees, are not. A frame may be either.
+    def _search(self, frame: Pyramid, ground_from_frame: np.ndarray, area: Area) -> list[Found]:
+        # Pixels need not be square on the ground. A frame may also have been cut from a map like this one.
         middle = np.reshape(area.box, (2, 2)).mean(axis=0)
-        stretch, shapes = self.reference.metres_from_pixels(middle), [np.eye(3)]
+        stretch = np.linalg.inv(ground_from_frame) @ self.reference.metres_from_pixels(middle)
+        shapes = [np.eye(3)]
         if np.isfinite(stretch).all() and np.linalg.cond(stretch) > _LEAST_STRETCH:
-            shapes.append(block_diag(stretch / np.sqrt(np.linalg.det(stretch)), 1))
+            axes, lengths, _ = np.linalg.svd(stretch)
+            shapes.append(block_diag(axes * lengths @ axes.T / np.sqrt(lengths.prod()), 1))
         return Inquiry(self.model, self.index, frame, shapes, area).run()
 
     def _conclude(
@@ -113,7 +113,7 @@ class Locator:
             reason = "the frame matches, but with too little detail to fix its corners"
             return Location("refused", reason, fits=fits)
         homography = best.reference_from_window @ result.homography @ picture_from_frame
-        metres = np.sqrt(np.linalg.det(reference.metres_from_pixels(middles[0])))
+        metres = np.sqrt(abs(np.linalg.det(reference.metres_from_pixels(middles[0]))))
         return Location(
             "placed",
             corners=geometry.transform(reference.map_from_pixels @ homography, outline),

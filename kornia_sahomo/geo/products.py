@@ -1,6 +1,6 @@
-"""A placed frame as files that GDAL reads."""
+"""A placed frame as files that GDAL reads. They are made in memory: GDAL does not report a full disk."""
 
-from pathlib import Path
+from pathlib import PurePosixPath
 from xml.etree import ElementTree
 
 import cv2
@@ -8,24 +8,27 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from affine import Affine
-from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import MemoryFile
 from rasterio.windows import Window
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.raster import Raster, gdal_settings
-from kornia_sahomo.geo.reference import GDAL_FROM_PIXELS, Reference
-from kornia_sahomo.io.files import whole_file
+from kornia_sahomo.geo.earth import GDAL_FROM_PIXELS
+from kornia_sahomo.geo.reference import Reference
+from kornia_sahomo.io.raster import Raster, gdal_settings
 
 _TILE = 256
 _COMPRESSION = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
 _CONTROL_POINTS = 5  # along each side: enough for GDAL's cubic to follow a tilt
 
 
-def write_warped(
-    frame: Raster, values: np.ndarray, reference: Reference, reference_from_stored: np.ndarray, path: Path
-) -> None:
-    """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel."""
+def encode_warped(
+    frame: Raster, values: np.ndarray, reference: Reference, reference_from_stored: np.ndarray
+) -> tuple[bytes, bytes]:
+    """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel.
+
+    Returns a GeoTIFF and its sidecar, which is empty unless the CRS is one that GeoTIFF cannot hold.
+    """
     outline = geometry.transform(reference_from_stored, geometry.outer_corners(frame.size))
     pitch = geometry.magnification(reference_from_stored, frame.size)
     width, height = np.round(np.ptp(outline, axis=0) / pitch).astype(int).tolist()
@@ -41,20 +44,22 @@ def write_warped(
     layout = width, height, source.count, reference.crs, Affine(*geotransform[:2].flat), values.dtype, nodata
     with (
         gdal_settings(),
-        whole_file(path) as draft,
-        rasterio.open(draft, "w", "GTiff", *layout, **options) as out,
+        MemoryFile(filename="warped.tif") as file,
+        MemoryFile(dirname=PurePosixPath(file.name).parent.name, filename="warped.tif.aux.xml") as sidecar,
     ):
-        _describe_bands(source, out)
-        for top in range(0, height, _TILE):
-            rows = np.arange(top, min(top + _TILE, height))
-            nearest, inside = _nearest(gdal_stored_from_out, frame.size, np.arange(width), rows[:, None])
-            valid = inside if shown is None else inside & shown.take(nearest)
-            warped = values.reshape(len(values), -1).take(nearest, axis=1)
-            window = Window(0, top, width, len(rows))
-            np.copyto(warped, nodata or 0, "unsafe", ~(inside if nodata is None else valid))
-            out.write(warped, window=window)
-            if nodata is None:  # any value may be the frame's own
-                out.write_mask(valid, window=window)
+        with file.open("GTiff", *layout, **options) as out:
+            _describe_bands(source, out)
+            for top in range(0, height, _TILE):
+                rows = np.arange(top, min(top + _TILE, height))
+                nearest, inside = _nearest(gdal_stored_from_out, frame.size, np.arange(width), rows[:, None])
+                valid = inside if shown is None else inside & shown.take(nearest)
+                warped = values.reshape(len(values), -1).take(nearest, axis=1)
+                window = Window(0, top, width, len(rows))
+                np.copyto(warped, nodata or 0, "unsafe", ~(inside if nodata is None else valid))
+                out.write(warped, window=window)
+                if nodata is None:  # any value may be the frame's own
+                    out.write_mask(valid, window=window)
+        return bytes(file.getbuffer()), bytes(sidecar.getbuffer()) if len(sidecar) else b""
 
 
 def _shown(frame: Raster, values: np.ndarray) -> np.ndarray | None:
@@ -64,7 +69,7 @@ def _shown(frame: Raster, values: np.ndarray) -> np.ndarray | None:
         regions = cv2.connectedComponents(np.asarray(black, np.uint8))[1]
         return ~(black & np.isin(regions, regions[[0, 0, -1, -1], [0, -1, 0, -1]]))
     masked = MaskFlags.per_dataset in frame.dataset.mask_flag_enums[0]
-    return frame.dataset.read_masks(1) > 0 if masked else None
+    return frame.read_colours(frame.whole)[1] if masked else None
 
 
 def _nearest(
@@ -86,19 +91,23 @@ def _describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWrit
         setattr(out, name, getattr(source, name))
 
 
-def write_control_points(
-    frame: Raster, reference: Reference, reference_from_stored: np.ndarray, path: Path
-) -> None:
+def encode_control_points(frame: Raster, reference: Reference, reference_from_stored: np.ndarray) -> bytes:
     """A VRT of the frame's own file, with a grid of ground control points in place of any georeferencing."""
     shares = np.indices((_CONTROL_POINTS,) * 2).reshape(2, -1).T[:, ::-1] / (_CONTROL_POINTS - 1)
     in_frame = shares * frame.size
     map_from_gdal = reference.map_from_pixels @ reference_from_stored @ np.linalg.inv(GDAL_FROM_PIXELS)
     points = np.hstack([in_frame[:, ::-1], geometry.transform(map_from_gdal, in_frame)]).tolist()
-    with gdal_settings(), whole_file(path) as draft:
-        rasterio.shutil.copy(frame.path.resolve(), draft, driver="VRT")
-        vrt = ElementTree.parse(draft)
-        root = vrt.getroot()
-        root[:] = [element for element in root if element.tag not in ("SRS", "GeoTransform", "GCPList")]
-        vrt.write(draft)
-        with rasterio.open(draft, "r+") as out:
-            out.gcps = [GroundControlPoint(*point) for point in points], reference.crs
+    with gdal_settings(), MemoryFile(ext="vrt") as copy:
+        rasterio.shutil.copy(frame.path.resolve(), copy.name, driver="VRT")
+        root = ElementTree.fromstring(bytes(copy.getbuffer()))
+    root[:] = [
+        element
+        for element in root
+        if element.tag not in ("SRS", "GeoTransform", "GCPList") and element.get("domain") != "RPC"
+    ]
+    listed = ElementTree.SubElement(root, "GCPList", Projection=reference.crs.to_wkt(version="WKT2_2019"))
+    for point in points:
+        ElementTree.SubElement(
+            listed, "GCP", dict(zip(("Line", "Pixel", "X", "Y"), map(repr, point), strict=True))
+        )
+    return ElementTree.tostring(root, "utf-8")

@@ -4,31 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from affine import Affine
-from rasterio import warp
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from kornia_sahomo import geometry
 from kornia_sahomo.errors import InputError
-from kornia_sahomo.geo.raster import Raster, gdal_settings
+from kornia_sahomo.geo.earth import LONLAT, ground_from_pixels, map_from_pixels, reprojected
+from kornia_sahomo.io.raster import Raster
 
 MOST_PIXELS = 1 << 32
-LONLAT, _GEOCENTRIC = CRS.from_epsg(4326), CRS.from_epsg(4978)
-GDAL_FROM_PIXELS = geometry.translation(0.5, 0.5)  # GDAL's first centre is 0.5, and ours is 0
-
-
-def map_from_pixels(geotransform: Affine) -> np.ndarray:
-    return np.array(geotransform).reshape(3, 3) @ GDAL_FROM_PIXELS
-
-
-def reprojected(points: np.ndarray, source: CRS, target: CRS) -> np.ndarray:
-    """(N, 2) points at height zero, as (N, 3) in another CRS. They are NaN if it cannot hold them."""
-    try:
-        with gdal_settings():
-            return np.transpose(warp.transform(source, target, *points.T, np.zeros(len(points))))
-    except CPLE_BaseError:
-        return np.full((len(points), 3), np.nan)
 
 
 class Reference(Raster):
@@ -40,13 +23,13 @@ class Reference(Raster):
                 f"{path} has no CRS and geotransform; the reference comes last, after the frames"
             )
         self.map_from_pixels = map_from_pixels(geotransform)
-        self.mirrored = geotransform.determinant > 0  # stored south up
         self._stretch = self.metres_from_pixels(np.array(self.size) / 2)
         if not np.isfinite(self._stretch).all():
             raise InputError(f"{path}'s coordinates cannot be turned into longitude and latitude")
+        self.mirrored = bool(np.linalg.det(self._stretch) < 0)  # stored south up, for one
 
-    def on_earth(self, pixels: np.ndarray, crs: CRS = LONLAT) -> np.ndarray:
-        return reprojected(geometry.transform(self.map_from_pixels, pixels), self.crs, crs)
+    def on_earth(self, pixels: np.ndarray) -> np.ndarray:
+        return reprojected(geometry.transform(self.map_from_pixels, pixels), self.crs, LONLAT)
 
     def pixels_at(self, points: np.ndarray, crs: CRS) -> np.ndarray:
         on_map = reprojected(points, crs, self.crs)[:, :2]
@@ -74,10 +57,4 @@ class Reference(Raster):
             )
 
     def metres_from_pixels(self, pixel: np.ndarray) -> np.ndarray:
-        """The (2, 2) stretch from steps at `pixel` to steps on the ground, whatever the CRS's units."""
-        here, *beside = self.on_earth(pixel + np.array([[0, 0], [1, 0], [0, 1]]), _GEOCENTRIC)
-        steps = np.array(beside) - here
-        if not np.isfinite(steps).all():
-            return np.full((2, 2), np.nan)
-        _, lengths, axes = np.linalg.svd(steps.T)
-        return axes.T * lengths @ axes
+        return ground_from_pixels(self.map_from_pixels, self.crs, pixel)

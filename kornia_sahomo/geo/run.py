@@ -15,12 +15,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo import RADIUS
-from kornia_sahomo.geo.folder import Folder
-from kornia_sahomo.geo.footprints import draw_footprints, write_geojson
+from kornia_sahomo.geo.folder import GEOJSON, PICTURE, Folder
+from kornia_sahomo.geo.footprints import draw_footprints, encode_geojson
 from kornia_sahomo.geo.location import Location
-from kornia_sahomo.geo.products import write_control_points, write_warped
+from kornia_sahomo.geo.products import encode_control_points, encode_warped
+from kornia_sahomo.geo.query import open_frame, read_query
 from kornia_sahomo.geo.reference import Reference
-from kornia_sahomo.geo.shot import open_frame, read_shot
 
 if TYPE_CHECKING:
     from kornia_sahomo.geo.locator import Locator
@@ -72,33 +72,42 @@ def locate(
         bars.remove_task(task)
 
     def place(path: Path) -> Location:
+        if folder and path in folder.done:
+            return replace(folder.done[path], frame=str(path))
+        names = folder.names.get(path) if folder else None
+        if folder and names:
+            folder.remove(*names)
         try:
-            if folder and path.is_file() and (known := folder.done(path)) is not None:
-                return replace(known, frame=str(path))
-            files = folder.clear(path) if folder and path.is_file() else None
             frame = open_frame(path, frame_bands)
-            shot, values = read_shot(frame), frame.read_bands() if files else None
+            query, values = read_query(frame), frame.read_bands() if names else None
         except InputError as error:
             return Location("unreadable", str(error), str(path))
-        location = replace(locator()(shot, near=near, radius=radius), frame=str(path))
-        if folder and files:
+        location = replace(locator()(query, near=near, radius=radius), frame=str(path))
+        if folder and names:
             if location.homography is not None and values is not None:
-                reference_from_stored = location.homography @ np.linalg.inv(shot.stored_from_frame)
-                write_warped(frame, values, base, reference_from_stored, files.warped)
-                write_control_points(frame, base, reference_from_stored, files.control_points)
-            folder.record(path, files, location)
+                reference_from_stored = location.homography @ np.linalg.inv(query.stored_from_frame)
+                warped, sidecar = encode_warped(frame, values, base, reference_from_stored)
+                if sidecar:
+                    folder.write(names.sidecar, sidecar)
+                folder.write(names.warped, warped)
+                folder.write(names.control_points, encode_control_points(frame, base, reference_from_stored))
+            folder.record(path, location)
         return location
 
     locations = []
-    with bars, base.dataset:
+    with bars:
+        if folder:
+            folder.remove(GEOJSON, PICTURE)
         for path in bars.track(paths, description="placing frames"):
             locations.append(place(path))
             if report:
                 report(locations[-1])
         if folder:
             searched, stored = locator.cache_info().currsize, folder.locations()
-            write_geojson(stored, base, folder.geojson)
-            draw_footprints(stored, base, locator().index.read if searched else base.read, folder.picture)
+            folder.write(GEOJSON, encode_geojson(stored, base))
+            folder.write(
+                PICTURE, draw_footprints(stored, base, locator().index.read if searched else base.read)
+            )
     return locations
 
 

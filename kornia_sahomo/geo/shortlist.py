@@ -12,9 +12,10 @@ from torch import Tensor
 
 from kornia_sahomo import geometry
 from kornia_sahomo.geo.index import LEAST_SHOWN, SPACING, UNIT, Index, Octave, quantised, shown_shares
+from kornia_sahomo.models.descriptor import PATCH, STRIDE, TURN_STEP, PatchDescriptor
 from kornia_sahomo.models.precision import fastest_type, inference
-from kornia_sahomo.models.scout import PATCH, STRIDE, TURN_STEP, Scout
 from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.threads import in_parallel
 
 _TURNS = np.arange(0, 360, TURN_STEP)
 _SQUARES = 4  # of patches in each view, that are set against the whole reference
@@ -37,21 +38,20 @@ class Shortlister:
     """`shapes` are the stretches that may lie between the frame and the reference."""
 
     def __init__(self, index: Index, frame: Pyramid, shapes: list[np.ndarray]) -> None:
-        self._threads = index.threads
         self._turned = cache(lambda side: [Turned(index.scout, frame, side, x) for x in shapes])
         frame.complete()
 
     def __call__(self, octaves: list[Octave], sides: list[float]) -> list[Place]:
         """The frame is shown `sides` px across."""
-        views = chain.from_iterable(self._threads.map(self._turned, sides))
+        views = chain.from_iterable(in_parallel(self._turned, sides))
         pairs = product([octave for octave in octaves if octave.descriptors.size], views)
-        return list(chain.from_iterable(self._threads.map(lambda pair: pair[1].places(pair[0]), pairs)))
+        return list(chain.from_iterable(in_parallel(lambda pair: pair[1].places(pair[0]), pairs)))
 
 
 class Turned:
     """A frame at each turn, shown `side` px across, and stretched by `shape` as the reference is."""
 
-    def __init__(self, scout: Scout, frame: Pyramid, side: float, shape: np.ndarray) -> None:
+    def __init__(self, scout: PatchDescriptor, frame: Pyramid, side: float, shape: np.ndarray) -> None:
         self.scout = scout
         short = min(frame.size)
         side *= max(short / frame.side, 0.5)  # of the short side
@@ -81,7 +81,7 @@ class Turned:
         flat = self.queries.flatten(0, 1)
         # With VNNI, integers take half the time of bfloat16. Without, they take longer than float32.
         integers = flat.is_cpu and torch.cpu._is_vnni_supported()
-        self._quick_queries = quantised(flat) if integers else flat.to(fastest_type(scout))
+        self._quick_queries = quantised(flat) if integers else flat.to(fastest_type(scout.filters))
 
     def _most_textured(self, pixels: Tensor) -> Tensor:
         """Indices of patches, in squares of four. One of each square lines up with the reference's."""

@@ -1,33 +1,21 @@
 """Images from paths, arrays and tensors."""
 
 import os
-import struct
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from kornia_sahomo.errors import InputError
+from kornia_sahomo.grey import stretched
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-type ImageLike = "str | os.PathLike[str] | np.ndarray | Tensor | Image.Image"
+type ImageLike = str | os.PathLike[str] | np.ndarray | Tensor | Image.Image
 
-MOST_PIXELS = 1 << 30  # OpenCV's own limit, which it checks on a file's header
-# For each EXIF orientation: anticlockwise quarter turns, and whether a mirroring follows.
-_UPRIGHT = {
-    2: (0, True),
-    3: (2, False),
-    4: (2, True),
-    5: (3, True),
-    6: (3, False),
-    7: (1, True),
-    8: (1, False),
-}
+MOST_PIXELS = 1 << 30
 
 
 class Picture(NamedTuple):
@@ -35,38 +23,23 @@ class Picture(NamedTuple):
     shown: np.ndarray | None = None  # (H, W), false in the gaps; None if there are none
 
 
-def _decode(path: Path, flags: int) -> tuple[np.ndarray, bytes]:
-    """The pixels, and the EXIF block if there is one."""
-    try:
-        image, kinds, blocks = cv2.imdecodeWithMetadata(np.fromfile(path, np.uint8), flags)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except cv2.error as error:
-        raise InputError(f"{path} is empty, damaged or larger than {MOST_PIXELS:,} pixels") from error
-    if image is None:
-        raise InputError(f"{path} is damaged, or is not an image of one to four bands")
-    return image, bytes(dict(zip(np.ravel(kinds), blocks, strict=True)).get(cv2.IMAGE_METADATA_EXIF, b""))
-
-
 def read_rgb(path: Path) -> np.ndarray:
-    """8-bit RGB, turned as its EXIF tag says."""
-    return _decode(path, cv2.IMREAD_COLOR_RGB)[0]
-
-
-def turned_upright(image: np.ndarray, orientation: int) -> np.ndarray:
-    turns, mirrored = _UPRIGHT.get(orientation, (0, False))
-    return np.rot90(image, turns)[:, :: -1 if mirrored else 1]
+    """8-bit RGB, for training and evaluating. Other number types are stretched over its range."""
+    pixels, shown = read_picture(path)
+    if pixels.dtype != np.uint8:
+        pixels = (255 * stretched(pixels, shown).clip(0, 1) + 0.5).astype(np.uint8)
+    return np.ascontiguousarray(pixels) if pixels.ndim == 3 else np.dstack([pixels] * 3)
 
 
 def _from_file(path: Path) -> np.ndarray:
-    # OpenCV keeps the opacity only in the mode in which it ignores the orientation.
-    image, block = _decode(path, cv2.IMREAD_UNCHANGED)
-    tags = Image.Exif()
-    with suppress(SyntaxError, struct.error):  # viewers show such a file as it is stored
-        tags.load(block)
-    if image.ndim == 3 and image.shape[2] >= 3:
-        image[..., [0, 2]] = image[..., [2, 0]]
-    return turned_upright(image, tags.get(ExifTags.Base.Orientation, 1))
+    from kornia_sahomo.io.raster import Raster  # GDAL takes time to load, which arrays are spared
+
+    raster = Raster(path, None, MOST_PIXELS, collar=False)
+    values, shown = raster.read_colours(raster.whole)
+    pixels = raster.exif.upright(np.dstack(list(values)))
+    if shown is None:
+        return pixels
+    return np.ma.masked_array(pixels, np.broadcast_to(~raster.exif.upright(shown)[..., None], pixels.shape))
 
 
 def _from_tensor(tensor: Tensor, name: str) -> np.ndarray:

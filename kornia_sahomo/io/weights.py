@@ -13,24 +13,25 @@ from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor
 
     from kornia_sahomo.models.network import Network
 
 SHIPPED = Path(__file__).parents[1] / "weights"
-SCOUT = SHIPPED / "scout.safetensors"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
-def save_weights(module: nn.Module, path: Path) -> None:
-    with whole_file(path) as draft:
-        draft.write_bytes(save({name: value.contiguous() for name, value in module.state_dict().items()}))
-
-
 def save_network(network: Network, folder: Path) -> None:
-    with whole_file(folder / CONFIG) as config:
+    with whole_file(folder / CONFIG) as config, whole_file(folder / WEIGHTS) as weights:
         config.write_text(json.dumps(network.config.to_dict(), indent=2) + "\n")
-        save_weights(network, folder / WEIGHTS)
+        weights.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
+
+
+def add_descriptor(network: Network, state: dict[str, Tensor], prefix: str = "", *_: object) -> None:
+    """Give the shipped descriptor to a `state_dict` that was stored before networks had their own."""
+    if network.descriptor and not any(name.startswith(f"{prefix}descriptor.") for name in state):
+        shipped = load_file(SHIPPED / WEIGHTS)
+        state |= {prefix + name: value for name, value in shipped.items() if name.startswith("descriptor.")}
 
 
 def read_config(folder: Path) -> SAHomoConfig:
@@ -43,7 +44,9 @@ def read_config(folder: Path) -> SAHomoConfig:
 def load_weights(network: Network, folder: Path) -> None:
     """Load strictly: a missing, extra or misshapen tensor is an error."""
     try:
-        network.load_state_dict(load_file(folder / WEIGHTS))
+        state = load_file(folder / WEIGHTS)
+        add_descriptor(network, state)
+        network.load_state_dict(state)
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"cannot load {folder / WEIGHTS}: {' '.join(str(error).split())[:200]}") from error
 
@@ -55,10 +58,11 @@ def find_model(folder_or_hub_id: str | os.PathLike[str]) -> Path:
     if not isinstance(folder_or_hub_id, str):
         raise InputError(f"{folder_or_hub_id} is not a folder")
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HTTPError
 
     try:
         return Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG, WEIGHTS]))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, HTTPError) as error:
         raise InputError(
             f"{folder_or_hub_id} is neither a folder nor a reachable Hugging Face model"
         ) from error

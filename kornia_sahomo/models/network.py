@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from kornia_sahomo import geometry
 from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.models.descriptor import PatchDescriptor
 from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, ransac_homography, resample
 from kornia_sahomo.models.refiner import IHERM, RefinerStep
 from kornia_sahomo.models.sdbm import SDBM, CoarseOutput
@@ -29,13 +30,14 @@ class Stages(NamedTuple):
 
 
 class Network(nn.Module):
-    """SDBM and IHERM."""
+    """SDBM, IHERM and, unless they take one size only, the descriptor that finds places for them."""
 
     def __init__(self, config: SAHomoConfig) -> None:
         super().__init__()
         self.config = config
         self.sdbm = SDBM(config)
         self.iherm = IHERM(config)
+        self.descriptor = None if config.image_size else PatchDescriptor()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def refine(self, template: Tensor, warped: Tensor, valid: Tensor) -> list[RefinerStep]:

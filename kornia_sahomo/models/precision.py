@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
-def fastest_type(network: nn.Module) -> torch.dtype:
+@cache
+def _has_bfloat16() -> bool:
+    # The second test is of what torch is allowed to use.
+    return (
+        bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
+
+
+def fastest_type(weight: Tensor) -> torch.dtype:
     """bfloat16 where the hardware has it, which halves the time; emulated, it is slower than float32."""
-    weight = next(network.parameters())
     if weight.is_cuda:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = weight.is_cpu and torch.cpu._is_avx512_bf16_supported()
+        native = weight.is_cpu and _has_bfloat16()
     return torch.bfloat16 if native and weight.dtype == torch.float32 else weight.dtype
 
 
 def fastest_precision(network: nn.Module) -> torch.autocast:
-    dtype, device = fastest_type(network), next(network.parameters()).device
+    weight = next(network.parameters())
+    dtype, device = fastest_type(weight), weight.device
     half = dtype.itemsize == 2
     return torch.autocast(device.type, dtype if half else torch.bfloat16, enabled=half)
 

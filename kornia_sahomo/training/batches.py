@@ -11,20 +11,26 @@ from torch import Tensor
 
 from kornia_sahomo import geometry
 from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.data.clutter import add_parallax, occlude
 from kornia_sahomo.data.facades import draw_facades
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
-from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
+from kornia_sahomo.data.pages import draw_cells, draw_page
+from kornia_sahomo.data.pairs import PairShape, as_retrieved, draw_homography, perturb_corners
 from kornia_sahomo.data.sources import Source
 from kornia_sahomo.evaluation.protocol import make_pairs
-from kornia_sahomo.grey import LUMA
+from kornia_sahomo.grey import luma
+from kornia_sahomo.models.descriptor import TURN_STEP, ZOOM_STEP
+from kornia_sahomo.models.fitting import resample
 from kornia_sahomo.pyramid import LONGEST_STEP, Pyramid
 from kornia_sahomo.training.recipe import Recipe
 
 _LONGEST_SOURCE = 1536  # px; bounds the memory of a folder of camera originals
-_DRAWN_SHARE = 0.2  # of the pairs
-_DRAWINGS_PER_PAIR = 4  # of a batch: runs with larger batches are longer, and need more variety
+_DRAWN_SHARE = 0.15  # of the pairs
+_DRAWINGS_PER_PAIR = 8  # of a batch: runs with larger batches are longer, and need more variety
 # Shares of pairs with an invented sensor on one side, and on both.
-_INVENTED = {"photo": (0.7, 0.08), "aligned": (0.3, 0.02), "drawn": (0.35, 0.0)}
+_INVENTED = {"photo": (0.75, 0.08), "aligned": (0.2, 0.02), "drawn": (0.3, 0.0)}
+_OCCLUDED, _WITH_PARALLAX = 0.1, 0.15  # shares of the images, and of the pairs
+_PARALLAX = 1.2  # px
 
 
 class Views(NamedTuple):
@@ -33,14 +39,23 @@ class Views(NamedTuple):
     rgb: Tensor  # (B, H, W, 3) uint8
     invented: Tensor  # indices of the images that get an invented sensor
 
-    def sensed(self, chance: Chance | None) -> Tensor:
-        if chance is None:
-            return (self.rgb / 255 @ torch.from_numpy(LUMA).to(self.rgb.device))[:, None]
-        rgb = self.rgb.permute(0, 3, 1, 2).contiguous() / 255
-        grey = camera(chance, rgb)
-        if len(self.invented):
-            grey[self.invented] = invent_modality(chance, rgb[self.invented])
-        return degrade(chance, grey)
+    def planes(self) -> Tensor:
+        return self.rgb.permute(0, 3, 1, 2).contiguous() / 255
+
+
+def sensed(chance: Chance, rgb: Tensor, invented: Tensor) -> tuple[Tensor, Tensor]:
+    """Grey images, and the opacity of what is in front of their scenes."""
+    grey = camera(chance, rgb)
+    if len(invented):
+        grey[invented] = invent_modality(chance, rgb[invented])
+    grey, opacity = occlude(chance, grey, _OCCLUDED)
+    return degrade(chance, grey), opacity
+
+
+class Images(NamedTuple):
+    template: Tensor  # (B, 1, H, W) grey
+    search: Tensor
+    displacement: Tensor | None  # see `losses.true_positions`
 
 
 class Batch(NamedTuple):
@@ -50,10 +65,17 @@ class Batch(NamedTuple):
     starts: Tensor  # for IHERM, on the first pairs; the first `Recipe.wrong_starts` are at a wrong place
     seed: int | None  # of the sensors; None leaves the images as they are
 
-    def images(self) -> tuple[Tensor, Tensor]:
-        """Grey (B, 1, H, W) templates and search images, made on the batch's device."""
-        chance = None if self.seed is None else Chance(self.seed, self.starts.device)
-        return self.template.sensed(chance), self.search.sensed(chance)
+    def images(self) -> Images:
+        """Made on the batch's device."""
+        template, search = self.template.planes(), self.search.planes()
+        if self.seed is None:
+            return Images(luma(template), luma(search), None)
+        chance = Chance(self.seed, self.starts.device)
+        template, displacement = add_parallax(chance, template, _WITH_PARALLAX, _PARALLAX)
+        template, own = sensed(chance, template, self.template.invented)
+        search, theirs = sensed(chance, search, self.search.invented)
+        hidden = own.maximum(resample(theirs, self.search_from_template, own.shape[-2:])[0]) > 0.8
+        return Images(template, search, displacement.masked_fill(hidden, torch.nan))
 
 
 class Scene(NamedTuple):
@@ -79,27 +101,35 @@ class Batches(torch.utils.data.Dataset[Batch]):
         self.recipe = recipe
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self.scenes = list(pool.map(load_scene, sources))
-            # By side and not by file, or hundreds of small tiles would crowd out the photos.
-            weights = np.array([scene.visible.side / (2 if scene.other else 1) for scene in self.scenes])
+            # Or thousands of small tiles in one folder would crowd out the photos.
+            sides, folders = (
+                np.array([scene.visible.side for scene in self.scenes]),
+                [s.path.parent for s in sources],
+            )
+            groups = np.unique(np.array(folders, str), return_inverse=True)[1]
+            weights = sides / np.sqrt(np.bincount(groups, sides))[groups]
             self.cumulative = np.cumsum(weights) / weights.sum()
             self.drawings = list(pool.map(self._drawing, range(_DRAWINGS_PER_PAIR * recipe.batch_size)))
 
     def _real_scene(self, rng: np.random.Generator) -> Scene:
         return self.scenes[np.searchsorted(self.cumulative, rng.random())]
 
+    def draw_scene(self, rng: np.random.Generator) -> Scene:
+        drawn = rng.random() < _DRAWN_SHARE
+        return self.drawings[rng.integers(len(self.drawings))] if drawn else self._real_scene(rng)
+
     def _drawing(self, index: int) -> Scene:
         # The number of scenes keeps validation's drawings apart from training's.
         rng = np.random.default_rng([self.recipe.seed, index, len(self.scenes)])
+        if index % 4 == 3:
+            return Scene("drawn", Pyramid(draw_page(rng) if index % 16 < 15 else draw_cells(rng)))
         return Scene("drawn", Pyramid(draw_facades(rng, self._real_scene(rng).visible.octave(1)[0])))
 
     def __getitem__(self, step: int) -> Batch:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, step])
         shape = recipe.shapes[step % len(recipe.shapes)]
-        truths = [
-            draw_homography(rng, shape if rng.random() < 0.5 else replace(shape, rotation=0.0))
-            for _ in range(recipe.batch_size)
-        ]
+        truths = [_truth(rng, shape, index < recipe.retrieved) for index in range(recipe.batch_size)]
         colours, invented = zip(*(self._pair(rng, shape, truth) for truth in truths), strict=True)
         template, search = (
             Views(torch.from_numpy(np.stack(images)), torch.from_numpy(np.flatnonzero(marks)))
@@ -113,9 +143,10 @@ class Batches(torch.utils.data.Dataset[Batch]):
     ) -> tuple[list[np.ndarray], list[bool]]:
         """The template and the search image, and whether each gets an invented sensor."""
         for _ in range(4):
-            drawn = rng.random() < _DRAWN_SHARE
-            scene = self.drawings[rng.integers(len(self.drawings))] if drawn else self._real_scene(rng)
-            source_from_search = _place(rng, scene.visible, shape.search, self.recipe.finest_step)
+            scene = self.draw_scene(rng)
+            # Enlarging a real pair would enlarge its misalignment.
+            finest_step = self.recipe.finest_step * (2 if scene.other else 1)
+            source_from_search = _place(rng, scene.visible, shape.search, finest_step)
             views = [(source_from_search @ truth, shape.template), (source_from_search, shape.search)]
             colours = [_render(scene.visible, *views[0])]
             if cv2.meanStdDev(colours[0])[1].max() > 8:
@@ -155,6 +186,15 @@ class PlainBatches(torch.utils.data.Dataset[Batch]):
 
 def batches_for(sources: list[Source], recipe: Recipe) -> torch.utils.data.Dataset[Batch]:
     return (Batches if recipe.augmented else PlainBatches)(sources, recipe)
+
+
+def _truth(rng: np.random.Generator, shape: PairShape, retrieved: bool) -> np.ndarray:
+    if not retrieved:
+        return draw_homography(rng, shape)
+    truth = draw_homography(
+        rng, replace(shape, perturbation=shape.perturbation * min(1, rng.uniform(0.2, 1.4)))
+    )
+    return as_retrieved(rng, truth, shape.template, 0.55 * TURN_STEP, ZOOM_STEP**0.6)
 
 
 def _truths_and_starts(

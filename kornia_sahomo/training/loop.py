@@ -25,16 +25,16 @@ from torch.utils.data import DataLoader, Dataset
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
-from kornia_sahomo.io.weights import CONFIG, WEIGHTS, load_weights, save_network
+from kornia_sahomo.io.weights import CONFIG, WEIGHTS, add_descriptor, load_weights, save_network
 from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, project, resample
 from kornia_sahomo.models.network import Network, Stages
 from kornia_sahomo.models.precision import fastest_precision, inference
 from kornia_sahomo.training.batches import Batch, batches_for
-from kornia_sahomo.training.losses import sahomo_losses
+from kornia_sahomo.training.losses import descriptor_loss, sahomo_losses
 from kornia_sahomo.training.optimizer import MuonAdamW
 from kornia_sahomo.training.recipe import Recipe
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 _CHECKPOINT = "last.ckpt"
 _CHECKPOINT_SECONDS = 60.0
 _VALIDATION_STEPS = 1000
@@ -50,12 +50,12 @@ def stored_recipe(folder: Path) -> Recipe | None:
         stored = torch.load(checkpoint, map_location="cpu", weights_only=True)["sahomo"]
     except (pickle.UnpicklingError, EOFError, KeyError, RuntimeError) as error:
         raise InputError(f"{checkpoint} is damaged or is not an SA-Homo checkpoint") from error
-    if stored["version"] not in (1, CHECKPOINT_VERSION):
-        raise InputError(f"{checkpoint} has format version {stored['version']}; this release reads 1 and 2")
+    if stored["version"] not in range(1, CHECKPOINT_VERSION + 1):
+        raise InputError(f"{checkpoint} has format version {stored['version']}; this release reads 1-3")
     values = json.loads(stored["recipe"])
     if stored["version"] == 1:  # it held neither the run's length nor its config's version
         values["config"]["format_version"] = 1
-        values["steps"] = (Recipe.paper() if values["config"]["image_size"] else Recipe()).steps
+        values["steps"] = 120_000 if values["config"]["image_size"] else 18_000
     return Recipe.from_dict(values)
 
 
@@ -88,19 +88,26 @@ class Training(lightning.LightningModule):
         self.best_score, self.first_step = -1.0, 0
         self.recent: list[dict[str, Tensor]] = []  # losses since the last report
 
-    def forward(self, batch: Batch) -> Stages:
-        template, search = batch.images()
-        starts, wrong = batch.starts, self.recipe.wrong_starts
+    def forward(self, batch: Batch) -> tuple[Stages, dict[str, Tensor]]:
+        """The networks' outputs, and the losses."""
+        (template, search, displacement), truth = batch.images(), batch.search_from_template
+        starts, wrong, retrieved = batch.starts, self.recipe.wrong_starts, self.recipe.retrieved
         if wrong:
             settled = settle(self.network, template[:wrong], search[:wrong], starts[:wrong])
             starts = torch.cat([settled, starts[wrong:]])
         with fastest_precision(self.network):
-            return self.network.stages(template, search, starts if len(starts) else None)
+            stages = self.network.stages(template, search, starts if len(starts) else None)
+        losses = sahomo_losses(stages, truth, displacement)
+        if descriptor := self.network.descriptor:
+            with fastest_precision(descriptor):
+                described = descriptor(template[:retrieved]), descriptor(search[:retrieved])
+            losses["descriptor"] = descriptor_loss(*described, truth[:retrieved], displacement)
+        return stages, losses
 
     def training_step(self, batch: Batch) -> Tensor:
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.recipe.learning_rate * self.recipe.rate_factor(self.global_step)
-        losses = sahomo_losses(self(batch), batch.search_from_template)
+        _, losses = self(batch)
         self.recent.append({name: loss.detach() for name, loss in losses.items()})
         return torch.stack(list(losses.values())).sum()
 
@@ -109,13 +116,20 @@ class Training(lightning.LightningModule):
         processes = self.trainer.world_size
         steps = range(self.first_step * processes + self.global_rank, sys.maxsize, processes)
         on_gpu = self.device.type == "cuda"
+        workers = (
+            min(12, (os.process_cpu_count() or 1) // self.trainer.num_devices)
+            if on_gpu and sys.platform == "linux"
+            else 0
+        )
         return DataLoader(
             self.batches,
             batch_size=None,
             sampler=steps,
-            num_workers=min(12, (os.cpu_count() or 1) // self.trainer.num_devices) if on_gpu else 0,
+            num_workers=workers,
             pin_memory=on_gpu,
             worker_init_fn=_use_one_thread,
+            # Forkserver would run an unguarded script again, and copy every image for each worker.
+            multiprocessing_context="fork" if workers else None,
         )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -125,12 +139,16 @@ class Training(lightning.LightningModule):
 
     @torch.no_grad()
     def validate(self, batches: list[Batch]) -> dict[str, float]:
-        """Shares of keypoints that SDBM puts within a cell, and of IHERM's corners within a pixel."""
+        """Shares of SDBM's keypoints within a cell and of IHERM's corners within a pixel.
+
+        `retrieved` is the typical chance that the descriptor gives a patch's partner.
+        """
         self.eval()
-        matched, refined = [], []
+        matched, refined, retrieved = [], [], []
         for stored in batches:
             batch = self.transfer_batch_to_device(stored, self.device, 0)
-            stages, truth = self(batch), batch.search_from_template
+            (stages, losses), truth = self(batch), batch.search_from_template
+            retrieved += [(-losses["descriptor"] / 2).exp()[None]] if "descriptor" in losses else []
             heatmaps = stages.coarse.heatmaps
             targets = project(truth, heatmaps.keypoints)
             inside = ((targets >= 0) & (targets < batch.search.rgb.shape[1])).all(dim=-1)
@@ -140,10 +158,8 @@ class Training(lightning.LightningModule):
             )
             refined.append(gap.norm(dim=-1).flatten() < 1)
         self.train()
-        return {
-            "matched": torch.cat(matched).float().mean().item(),
-            "refined": torch.cat(refined).float().mean().item(),
-        }
+        shares = {"matched": matched, "refined": refined, "retrieved": retrieved}
+        return {name: torch.cat(values).float().mean().item() for name, values in shares.items() if values}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["sahomo"] = {
@@ -154,9 +170,14 @@ class Training(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.best_score, self.first_step = checkpoint["sahomo"]["best"], checkpoint["global_step"]
+        if checkpoint["sahomo"]["version"] < 3:  # the descriptor's parameters come last, with no moments yet
+            add_descriptor(self.network, checkpoint["state_dict"], "network.")
+            checkpoint["optimizer_states"][0]["param_groups"][0]["params"] = [
+                *range(len([*self.parameters()]))
+            ]
 
 
-class Keeper(lightning.Callback):
+class BestCheckpoint(lightning.Callback):
     """Shows progress, saves the checkpoint, validates and exports."""
 
     def __init__(
@@ -233,7 +254,7 @@ def train(
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", module="lightning")
-        keeper = Keeper(training, batches_for(validation_sources, _smaller(recipe)), folder, progress)
+        best = BestCheckpoint(training, batches_for(validation_sources, _smaller(recipe)), folder, progress)
         budget = [] if minutes is None else [_Budget(timedelta(minutes=minutes))]
         trainer = lightning.Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
@@ -241,7 +262,7 @@ def train(
             num_nodes=nodes,
             use_distributed_sampler=False,
             max_steps=recipe.steps,
-            callbacks=[keeper, *budget],
+            callbacks=[best, *budget],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kornia_sahomo.models.precision import fastest_type
+
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 
 
@@ -14,7 +16,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Push every singular value of (N, rows, columns) matrices towards one."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
-    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-20)).bfloat16()
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-20)).to(fastest_type(x))
     a, b, c = _NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT

@@ -10,7 +10,7 @@ from kornia_sahomo.errors import InputError
 
 
 def _near_scale(template: int, search: int) -> PairShape:
-    """Pairs whose pixels differ in size by 1.45 at most: the image pyramid bridges the rest."""
+    """Pairs whose pixels differ in size by 1.45 at most: retrieval bridges the rest."""
     ratio = search / template
     return PairShape(
         template, search, (max(1.0, ratio / 1.45), ratio * 1.45), rotation=28.0, least_inside=0.4
@@ -26,11 +26,11 @@ class Recipe:
     batch_size: int = 16
     learning_rate: float = 4e-3
     muon: bool = True
-    shapes: tuple[PairShape, ...] = (_near_scale(96, 128), _near_scale(64, 160), _near_scale(96, 160))
+    shapes: tuple[PairShape, ...] = (_near_scale(96, 112), _near_scale(80, 104), _near_scale(64, 112))
     finest_step: float = 0.35  # source pixels to a search pixel
     # Pairs of each batch on which IHERM starts from the truth plus an error, which spares a RANSAC
     # for each. With none, IHERM starts from SDBM's estimate on all of them, as in the paper.
-    simulated_starts: int = 8
+    simulated_starts: int = 12
     # Any zoom of the source, drawn facades and invented sensors. Without, pairs are as the paper makes them.
     augmented: bool = True
     seed: int = 0
@@ -45,6 +45,11 @@ class Recipe:
     def wrong_starts(self) -> int:
         """How many of the simulated starts are at a wrong place, where IHERM must report no match."""
         return min(self.simulated_starts, self.batch_size) // 4
+
+    @property
+    def retrieved(self) -> int:
+        """How many pairs of a batch are as near in turn and zoom as retrieval leaves them. They train it."""
+        return 0 if self.config.image_size else max(1, 3 * self.batch_size // 4)
 
     @classmethod
     def long(cls) -> Recipe:

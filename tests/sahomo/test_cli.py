@@ -16,7 +16,7 @@ PAIR = close_up("astronaut")
 @pytest.fixture
 def sahomo(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    cv2.utils.logging.setLogLevel(0)  # as the command sets it before it imports OpenCV
+    cv2.utils.logging.setLogLevel(0)
     for name, image in (
         ("close.png", PAIR.template),
         ("wide.png", PAIR.search),
@@ -63,7 +63,8 @@ def test_a_float_template_is_warped_with_its_values_and_its_mask(sahomo):
 
 def test_a_refusal_exits_1_with_its_reason(sahomo):
     sahomo("align", "close.png", "wide.png", "--out", "out")
-    status, out, err = sahomo("align", "close.png", "cat.png", "--json", "--out", "out")
+    cv2.imwrite("blank.tif", np.zeros((99, 99), np.float32))
+    status, out, err = sahomo("align", "blank.tif", "cat.png", "--json", "--out", "out")
     assert cv2.imread("out/warped.png") is None
     result = json.loads(out)
     assert (status, result["success"], result["homography"]) == (1, False, None)
@@ -82,6 +83,7 @@ def test_a_refusal_exits_1_with_its_reason(sahomo):
         "align close.png wide.png --out wide.png",
         "align close.png wide.png --weights missing",
         "align alignment.png wide.png --out .",
+        "align close.png wide.png --out .",
         "align close.png wide.png --search-mask cat.png",
         "train . --from missing",
         "evaluate missing",

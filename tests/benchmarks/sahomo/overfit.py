@@ -13,7 +13,6 @@ from kornia_sahomo.data.sources import find_sources
 from kornia_sahomo.models.fitting import project
 from kornia_sahomo.training.batches import batches_for
 from kornia_sahomo.training.loop import Training
-from kornia_sahomo.training.losses import sahomo_losses
 from kornia_sahomo.training.recipe import named_recipe
 
 
@@ -31,7 +30,7 @@ def main():
     optimizer = training.configure_optimizers()
     decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
     for step in range(options.steps + 1):
-        stages = training(batch)
+        stages, losses = training(batch)
         if step % 10 == 0:
             truth = project(batch.search_from_template, stages.corners)
             errors = [
@@ -42,7 +41,7 @@ def main():
                 f"step {step}: MACE {errors[0]:.2f} px after SDBM, {errors[1]:.2f} px after IHERM", flush=True
             )
         optimizer.zero_grad()
-        sum(sahomo_losses(stages, batch.search_from_template).values()).backward()
+        sum(losses.values()).backward()
         optimizer.step()
         decay.step()
 

@@ -113,7 +113,7 @@ def test_hpatches_is_evaluated_on_its_own_pairs(tmp_path):
 def test_the_papers_batches_warp_onto_their_templates(tmp_path, name, side):
     write(tmp_path, "x.png")
     batch = batches_for(find_sources(tmp_path), RECIPES[name].changed("batch_size=1"))[0]
-    template, search = (images[0, 0].numpy() for images in batch.images())
+    template, search = (images[0, 0].numpy() for images in batch.images()[:2])
     flags, truth = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, batch.search_from_template[0].numpy()
     warped = cv2.warpPerspective(search, truth, (side, side), flags=flags, borderValue=np.nan)
     assert template.shape == (side, side)

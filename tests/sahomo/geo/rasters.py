@@ -46,7 +46,9 @@ def write_jpeg(path, image, position=None, orientation=1):
         longitude, latitude = ((abs(x) // 1, abs(x) % 1 * 60 // 1, abs(x) * 60 % 1 * 60) for x in position)
         signs = "WE"[position[0] > 0], "SN"[position[1] > 0]
         tags[ExifTags.IFD.GPSInfo] = {1: signs[1], 2: latitude, 3: signs[0], 4: longitude}
-    Image.fromarray(image).save(path, quality=95, exif=tags)
+    Image.fromarray(image).save(
+        path, exif=tags.tobytes(), **({} if path.suffix == ".tif" else {"quality": 95})
+    )
     return path
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from kornia_sahomo import InputError, Locator
 from kornia_sahomo.geo.index import SPACING, UNIT
-from kornia_sahomo.geo.raster import Box, Raster, shrunk
-from kornia_sahomo.models.scout import PATCH
+from kornia_sahomo.io.raster import Box, Raster, shrunk
+from kornia_sahomo.models.descriptor import PATCH
 from tests.sahomo.geo.rasters import ground, write_raster
 
 
@@ -20,7 +20,7 @@ def test_shrinking_is_the_mean_of_what_is_shown(height, width, factor, share):
     grey = np.where(rng.random((height, width)) < share, np.nan, rng.random((height, width))).astype(
         np.float32
     )
-    with patch("kornia_sahomo.geo.raster._STRIP_PIXELS", 100):
+    with patch("kornia_sahomo.io.raster._STRIP_PIXELS", 100):
         small = shrunk(grey, factor)
     assert small.shape == (height // factor, width // factor)
     for row, column in np.ndindex(small.shape):

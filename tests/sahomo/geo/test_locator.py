@@ -1,3 +1,6 @@
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import cv2
@@ -6,8 +9,11 @@ import pytest
 import torch
 from affine import Affine
 from PIL import Image, ImageOps
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 from kornia_sahomo import InputError, Locator, SAHomo, geometry
+from kornia_sahomo.geo.query import open_frame, read_query
 from tests.sahomo.geo.rasters import GRID, corner_error, ground, lonlat, shot, write_jpeg, write_raster
 from tests.sahomo.scenes import close_up, photo, small_paper_config
 
@@ -214,3 +220,43 @@ def test_a_bad_reference_or_model_is_named(tmp_path, locator):
         Locator(write_raster(tmp_path / "local.tif", ground(), 'LOCAL_CS["site",UNIT["metre",1]]'))
     with pytest.raises(InputError, match="any size"):
         Locator(locator.reference.path, model=SAHomo(small_paper_config()))
+
+
+def test_a_frames_own_georeferencing_gives_the_shape_of_its_pixels(tmp_path, locator):
+    frame, truth = shot()
+    wide = write_raster(
+        tmp_path / "wide.tif", cv2.resize(frame, (800, 300)), transform=GRID @ Affine.scale(0.5, 1)
+    )
+    assert corner_error(locator(wide), truth @ geometry.scaling(0.5, 1), (800, 300)) < 0.3
+    points = [GroundControlPoint(y, x, *GRID @ (x, 300 - y)) for x in (0, 400) for y in (0, 300)]
+    mirrored = write_raster(tmp_path / "gcps.tif", frame[::-1], transform=None, gcps=points)
+    assert corner_error(locator(mirrored), truth @ [[1, 0, 0], [0, -1, 299], [0, 0, 1]]) < 0.3
+    local = write_raster(tmp_path / "local.tif", frame, 'LOCAL_CS["site",UNIT["metre",1]]')
+    assert corner_error(locator(local), truth) < 0.3
+
+
+def test_rpcs_and_gps_in_any_format_give_a_position(tmp_path):
+    one, east, north = np.eye(20)[:3]
+    rpcs = RPC(0, 1, 47, 0.01, one, -north, 150, 150, -100, 0.01, one, east, 200, 200)
+    paths = [write_raster(tmp_path / "rpc.tif", shot()[0], None, None, rpcs=rpcs)]
+    paths += [
+        write_jpeg(tmp_path / f"a.{suffix}", shot()[0], (-100, 47), 6) for suffix in ("tif", "png", "webp")
+    ]
+    for path in paths:
+        query = read_query(open_frame(path))
+        np.testing.assert_allclose(query.hint[0].mean(axis=0), (-100, 47), atol=1e-4)
+        assert query.size == ((400, 300) if path.stem == "rpc" else (300, 400))
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_threads_and_forks_may_share_a_locator(tmp_path):
+    locator = Locator(write_raster(tmp_path / "map.tif", ground(), compress="deflate", tiled=True))
+    frames = [shot(middle=middle)[0] for middle in ((0.25, 0.25), (0.7, 0.7), (0.25, 0.75))]
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(locator, frames))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not locator(frames[0])), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

@@ -6,12 +6,16 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
+from affine import Affine
 from PIL import Image
 from rasterio import warp
 from rasterio.transform import GCPTransformer
 
-from kornia_sahomo import InputError, Locator, geometry, locate
-from tests.sahomo.geo.rasters import GRID, UTM, ground, lonlat, shot, write_jpeg, write_raster
+from kornia_sahomo import InputError, Location, Locator, geometry, locate
+from kornia_sahomo.geo.footprints import encode_geojson
+from kornia_sahomo.geo.reference import Reference
+from tests.sahomo.geo.rasters import GRID, UTM, corner_error, ground, lonlat, shot, write_jpeg, write_raster
 from tests.sahomo.scenes import close_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -152,7 +156,7 @@ def test_a_rerun_does_only_what_has_changed(tmp_path, reference, monkeypatch):
     again, count = rerun()
     assert count == 0 and [x.to_dict() for x in again] == [x.to_dict() for x in first]
     (tmp_path / "out/0.warped.tif").unlink()
-    (tmp_path / "out/1.location.json").write_text("{")
+    (tmp_path / "out/1.location.json").unlink()
     assert rerun()[1] == 2 and rerun(radius=50)[1] == 3
     write_jpeg(frames[2], close_up("chelsea").template)
     assert rerun(radius=50)[1] == 1
@@ -169,3 +173,62 @@ def test_frames_of_one_name_and_inputs_in_the_folder_are_all_kept(tmp_path, refe
     assert len(list(tmp_path.glob("*.gcps.vrt"))) == 4
     with pytest.raises(InputError, match="is an input"):
         locate(tmp_path / "footprints.png", reference, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.warped.tif", "a.gcps.vrt", "a.location.json", "footprints.geojson", "footprints.png"]
+)
+def test_a_users_file_stops_the_run_before_any_work(tmp_path, reference, name):
+    frames = [write_jpeg(tmp_path / f"{stem}.jpg", shot()[0]) for stem in "ba"]
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=name):
+        locate(frames, reference, tmp_path)
+    assert (tmp_path / name).read_text() == "mine" and len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_tile_of_the_reference_is_kept_and_its_change_is_noticed(tmp_path):
+    (frame, truth), tile = shot(), write_raster(tmp_path / "a.warped.tif", ground())
+    rasterio.shutil.copy(tile, tmp_path / "map.vrt", driver="VRT")
+    for shift in (0, 100):
+        before = write_raster(tile, np.roll(ground(), shift, axis=1)).read_bytes()
+        path = tmp_path / "a.jpg" if shift else write_jpeg(tmp_path / "a.jpg", frame)
+        (location,) = locate(path, tmp_path / "map.vrt", tmp_path)
+        assert corner_error(location, geometry.translation(shift, 0) @ truth) < 0.3
+        assert tile.read_bytes() == before
+
+
+def test_a_changed_world_file_is_noticed(tmp_path):
+    frame, found = write_jpeg(tmp_path / "a.jpg", shot()[0]), []
+    Image.fromarray(ground()).save(tmp_path / "map.png")
+    (tmp_path / "map.png.aux.xml").write_text(f"<PAMDataset><SRS>{UTM}</SRS></PAMDataset>")
+    for east in (500_000, 503_000.5):
+        (tmp_path / "map.pgw").write_text(f"2\n0\n0\n-2\n{east}\n5200000\n")
+        found += locate(frame, tmp_path / "map.png", tmp_path / "out")
+    np.testing.assert_allclose(found[1].corners - found[0].corners, [[3000.5, 0]] * 4)
+
+
+def test_a_crs_that_geotiff_cannot_hold_goes_in_a_sidecar(tmp_path):
+    turned = "+proj=ob_tran +o_proj=longlat +o_lat_p=40 +lon_0=10 +datum=WGS84"
+    reference = write_raster(tmp_path / "map.tif", ground(), turned, Affine(2e-5, 0, 1, 0, -2e-5, 1))
+    assert locate(write_jpeg(tmp_path / "a.jpg", shot()[0]), reference, tmp_path / "out")[0]
+    with rasterio.open(tmp_path / "out/a.warped.tif") as warped, rasterio.open(reference) as source:
+        assert warped.crs == source.crs
+
+
+@pytest.mark.parametrize(
+    ("crs", "longitude", "pixel", "parts"),
+    [(32633, 15, 9, 1), (32760, 180, 9, 2), (4326, 180, 1e-4, 2), (4326, 200, 1e-4, 1), (5513, 15, 9, 1)],
+)
+def test_footprints_run_anticlockwise_within_180_degrees(tmp_path, crs, longitude, pixel, parts):
+    (x,), (y,) = warp.transform(4326, crs, [longitude], [50])
+    grid = Affine(pixel, 0, x - 50 * pixel, 0, -pixel, y + 50 * pixel)
+    reference = Reference(write_raster(tmp_path / "map.tif", ground()[:99, :99], crs, grid))
+    corners = geometry.transform(reference.map_from_pixels, geometry.outer_corners((99, 99)))
+    shape = json.loads(encode_geojson([Location("placed", corners=corners)], reference))["features"][0][
+        "geometry"
+    ]
+    rings = [np.array(part[0]) for part in (shape["coordinates"] if parts > 1 else [shape["coordinates"]])]
+    assert len(rings) == parts and reference.mirrored == (crs == 5513)
+    for ring in rings:
+        assert geometry.area(ring - ring[0]) > 0 and np.abs(ring[:, 0]).max() <= 180
+        np.testing.assert_allclose((ring[:, 0] - longitude + 180) % 360, 180, atol=0.02)

@@ -8,6 +8,7 @@ from kornia_sahomo import InputError
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.files import whole_file
 from kornia_sahomo.io.images import read_picture
+from tests.sahomo.geo.rasters import write_raster
 from tests.sahomo.scenes import photo
 
 RGB = photo("chelsea")[:120, :160].copy()
@@ -59,6 +60,29 @@ def test_every_exif_orientation_is_turned_as_pillow_turns_it(tmp_path, orientati
     with Image.open(path) as stored:
         upright = np.asarray(ImageOps.exif_transpose(stored), int)
     assert np.abs(read_picture(path).pixels - upright).mean() < 1
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])
+@pytest.mark.parametrize(
+    "options", [{"interleave": "band"}, {"compress": "zstd", "bigtiff": "yes"}, {"nodata": 251}]
+)
+def test_tiffs_keep_their_values_and_a_fourth_band_changes_nothing(tmp_path, dtype, options):
+    bands = np.dstack([RGB, RGB[::-1, :, 0] | 1]).astype(dtype)
+    bands[:10] = 251
+    pixels, shown = read_picture(write_raster(tmp_path / "a.tif", bands, **options))
+    np.testing.assert_array_equal(pixels, bands[..., :3], strict=True)
+    assert (shown.sum(axis=0) == 110).all() if "nodata" in options else shown is None
+
+
+def test_a_vrt_may_mix_number_types(tmp_path):
+    write_raster(tmp_path / "a.tif", RGB)
+    source = '<SourceFilename relativeToVRT="1">a.tif</SourceFilename><SourceBand>{}</SourceBand>'
+    bands = "".join(
+        f'<VRTRasterBand dataType="{kind}"><SimpleSource>{source.format(band)}</SimpleSource></VRTRasterBand>'
+        for band, kind in enumerate(("Byte", "Float32", "UInt16"), 1)
+    )
+    (tmp_path / "a.vrt").write_text(f'<VRTDataset rasterXSize="160" rasterYSize="120">{bands}</VRTDataset>')
+    np.testing.assert_array_equal(read_picture(tmp_path / "a.vrt").pixels, RGB)
 
 
 def test_a_palette_gives_colours_and_not_indices(tmp_path):

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import cv2
+import numpy as np
 import pytest
 import torch
 
@@ -12,12 +13,11 @@ from kornia_sahomo import InputError, SAHomo
 from kornia_sahomo.data.pairs import PairShape
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.training.batches import Batches, batches_for
-from kornia_sahomo.training.loop import Keeper, Training, stored_recipe, train
-from kornia_sahomo.training.losses import sahomo_losses
+from kornia_sahomo.training.loop import BestCheckpoint, Training, stored_recipe, train
 from kornia_sahomo.training.recipe import RECIPES, Recipe
 from tests.sahomo.scenes import CONFIG_VERSION_1, photo, small_paper_config
 
-TINY = Recipe(steps=6, batch_size=2, shapes=(PairShape(48, 64, (1.0, 1.6)),), simulated_starts=2)
+TINY = Recipe(steps=6, batch_size=2, shapes=(PairShape(64, 80, (1.0, 1.6)),), simulated_starts=2)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def weights_in(folder):
 
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
     assert train(data, tmp_path / "whole", TINY) == 6
-    save = Keeper._save
+    save = BestCheckpoint._save
 
     def save_then_die(self, trainer):
         save(self, trainer)
@@ -43,7 +43,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr("kornia_sahomo.training.loop._CHECKPOINT_SECONDS", 0.0)
-        patch.setattr(Keeper, "_save", save_then_die)
+        patch.setattr(BestCheckpoint, "_save", save_then_die)
         train(data, tmp_path / "killed", TINY)
     assert train(data, tmp_path / "killed", TINY) == 6
     torch.testing.assert_close(weights_in(tmp_path / "killed"), weights_in(tmp_path / "whole"))
@@ -65,6 +65,10 @@ def test_a_version_1_checkpoint_resumes(data, tmp_path):
     checkpoint = torch.load(tmp_path / "last.ckpt", weights_only=True)
     recipe = TINY.to_dict() | {"config": dict(CONFIG_VERSION_1)}
     del recipe["steps"], recipe["finest_step"], recipe["augmented"], recipe["config"]["format_version"]
+    checkpoint["state_dict"] = {k: v for k, v in checkpoint["state_dict"].items() if "descriptor" not in k}
+    optimizer, added = checkpoint["optimizer_states"][0], len([*SAHomo().descriptor.parameters()])
+    for _ in range(added):
+        del optimizer["state"][optimizer["param_groups"][0]["params"].pop()]
     checkpoint["sahomo"] |= {"version": 1, "recipe": json.dumps(recipe)}
     torch.save(checkpoint, tmp_path / "last.ckpt")
     assert stored_recipe(tmp_path) == replace(TINY, steps=18_000)
@@ -95,12 +99,12 @@ def test_steps_on_one_batch_lower_its_loss(data):
     training = Training(TINY, Batches(find_sources(data), TINY))
     batch, optimizer, history = training.batches[0], training.configure_optimizers(), []
     for _ in range(25):
-        losses = sahomo_losses(training(batch), batch.search_from_template)
+        losses = training(batch)[1]
         optimizer.zero_grad()
         sum(losses.values()).backward()
         optimizer.step()
-        history.append(losses["similarity"].item())
-    assert history[-1] < history[0] / 4
+        history.append([losses[name].item() for name in ("similarity", "descriptor")])
+    assert (np.array(history[-1]) < np.array(history[0]) / 4).all()
 
 
 def test_two_processes_step_on_the_mean_gradient_of_two_batches(data, tmp_path):
@@ -122,7 +126,7 @@ def test_two_processes_step_on_the_mean_gradient_of_two_batches(data, tmp_path):
     subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=300)
     training = Training(recipe, batches_for(split_sources(find_sources(data))[0], recipe))
     for batch in (training.batches[0], training.batches[1]):
-        (sum(sahomo_losses(training(batch), batch.search_from_template).values()) / 2).backward()
+        (sum(training(batch)[1].values()) / 2).backward()
     moments = torch.load(tmp_path / "run/last.ckpt", weights_only=True)["optimizer_states"][0]["state"]
     wanted = torch.cat([parameter.grad.flatten() for parameter in training.network.sdbm.parameters()])
     stored = torch.cat([moments[index]["exp_avg"].flatten() for index in sorted(moments)])[: len(wanted)]

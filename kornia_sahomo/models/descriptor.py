@@ -1,4 +1,4 @@
-"""The scout, which is not in the paper: descriptors of small patches, for shortlisting places on a map."""
+"""Descriptors of small patches, which are not in the paper. They retrieve places for SDBM to examine."""
 
 import torch
 import torch.nn.functional as F
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 PATCH = 48  # px that a descriptor sees
 STRIDE = 8  # px between descriptors, at the closest
 WIDTH = 128
+TEMPERATURE = 0.05  # a difference in similarity that makes one partner e times as likely as another
 # What it is trained to overlook: half the steps between the views that a search tries.
 TURN_STEP, ZOOM_STEP = 22.5, 2 ** (1 / 3)
 
@@ -25,7 +26,7 @@ def _edge_and_line_filters() -> Tensor:
     return F.normalize(filters - filters.mean(dim=1, keepdim=True)).view(16, 1, 6, 6)
 
 
-class Scout(nn.Module):
+class PatchDescriptor(nn.Module):
     """Nothing is padded, so a patch has the same descriptor alone as within any window."""
 
     filters: Tensor
