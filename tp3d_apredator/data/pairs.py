@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tp3d_apredator.data.simulator import Sonar, fly
+from tp3d_apredator.data.simulator import Clutter, Sonar, fly
 from tp3d_apredator.data.terrain import Terrain
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.transforms import move, rigid
@@ -36,6 +36,7 @@ class Protocol:
     max_heave: float = 2.0
     points: int = 7000
     jitter: float = 1.0  # Times ``JITTER``, clipped at five deviations.
+    clutter: Clutter | None = None  # Not in the paper.
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,12 @@ def make_pair(
     limits = np.array([protocol.max_shift, protocol.max_shift, protocol.max_heave])
     source_from_target = rigid(np.radians(rng.uniform(0, protocol.max_yaw)), rng.uniform(-limits, limits))
     source, target = (_draw(cloud, protocol, rng) for cloud in (move(source, source_from_target), target))
-    return Pair(source, target, np.linalg.inv(source_from_target))
+    target_from_source = np.linalg.inv(source_from_target)
+    if (clutter := protocol.clutter) and clutter.clouds != "target":
+        source = move(clutter.added_to(move(source, target_from_source), rng), source_from_target)
+    if clutter and clutter.clouds != "source":
+        target = clutter.added_to(target, rng)
+    return Pair(source, target, target_from_source)
 
 
 def _along_track(submap: np.ndarray) -> float:

@@ -1,10 +1,11 @@
-"""A multibeam echo sounder flown over a terrain."""
+"""A multibeam echo sounder flown over a terrain, and what stands or swims above it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numba import njit
+from scipy.special import ndtr
 
 from tp3d_apredator.data.terrain import Terrain
 
@@ -38,6 +39,40 @@ class Sonar:
             attitude_error=rng.uniform(0, 0.05),
             turn=rng.normal(0, 8) if rng.random() < 0.3 else 0.0,
         )
+
+
+@dataclass(frozen=True)
+class Clutter:
+    """Things that return an echo above the seabed: weed, trees or schools of fish. Lengths are in metres."""
+
+    cover: float = 0.3  # Share of the seabed under its clumps. One scatters the returns everywhere.
+    size: float = 15.0  # A clump's width.
+    height: float = 8.0  # Of the tallest.
+    base: float = 0.1  # Returns lie between this share of a clump's height and its top.
+    density: float = 0.5  # Share of the beams that a clump stops.
+    clouds: Literal["source", "target", "both"] = "both"  # Which of a pair have it.
+    seed: int = 0  # Fixes where the clumps stand.
+
+    @classmethod
+    def random(cls, rng: np.random.Generator) -> Self:
+        # The ranges of cover, size, height, base and density.
+        weed = (0.1, 10, 0.5, 0.0, 0.3), (0.6, 60, 3, 0.3, 0.9)
+        trees = (0.05, 5, 5, 0.1, 0.3), (0.6, 25, 25, 0.7, 0.85)
+        fish = (0.01, 4, 5, 0.6, 0.2), (0.1, 20, 30, 0.9, 0.8)
+        scattered = (1, 10, 3, 0.05, 0.02), (1, 60, 20, 0.1, 0.3)
+        lowest, highest = (weed, trees, fish, scattered)[rng.integers(4)]
+        cover, size, height, base, density = rng.uniform(np.array(lowest), np.array(highest))
+        clouds: Any = ("source", "target", "both", "both")[rng.integers(4)]
+        return cls(cover, size, height, base, density, clouds, int(rng.integers(2**32)))
+
+    def added_to(self, soundings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(..., 3) soundings with some raised. Every pass meets the same clumps, with other beams."""
+        layout = np.random.default_rng(self.seed)
+        waves, phases = layout.normal(0, 2 / self.size, (2, 16)), layout.uniform(0, 2 * np.pi, 16)
+        ranks = ndtr(np.cos(soundings[..., :2] @ waves + phases).sum(axis=-1) / np.sqrt(8))  # Uniform.
+        tops = self.height * np.sqrt(np.fmax(1 - ranks / self.cover, 0))  # Domes, zero between them.
+        rises = tops * rng.uniform(self.base, 1, tops.shape) * (rng.random(tops.shape) < self.density)
+        return soundings + rises[..., None] * (0, 0, 1)
 
 
 def fly(

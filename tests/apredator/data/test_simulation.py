@@ -6,7 +6,7 @@ from scipy.spatial import cKDTree
 
 from tp3d_apredator import InputError
 from tp3d_apredator.data import pairs
-from tp3d_apredator.data.simulator import Sonar, fly
+from tp3d_apredator.data.simulator import Clutter, Sonar, fly
 from tp3d_apredator.data.terrain import (
     Terrain,
     basin_terrain,
@@ -48,6 +48,25 @@ def test_each_fault_shows_where_it_should():
     assert ripple[0] > 0.2 and ripple[200] < 0.01
     steps = np.diff(line(turn=30)[:, 199:201].mean(axis=1), axis=0)
     assert np.degrees(np.ptp(np.arctan2(steps[:, 1], steps[:, 0]))) == pytest.approx(30, abs=1)
+
+
+def test_clutter_stands_above_the_seabed_in_the_same_clumps_for_every_pass():
+    clutter = Clutter(cover=0.3, size=8, height=6, density=0.5)
+    first, second = (clutter.added_to(line(), np.random.default_rng(seed)) - line() for seed in (0, 1))
+    assert not first[..., :2].any() and first.min() == 0 and 5 < first.max() <= 6
+    assert (first[..., 2] > 0).mean() == pytest.approx(0.3 * 0.5, abs=0.02)
+    assert (second[first > 0] > 0).mean() == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize(("clouds", "raised"), [("source", [1, 0]), ("target", [0, 1]), ("both", [1, 1])])
+def test_a_pair_has_clutter_in_one_cloud_or_both(clouds, raised):
+    protocol = pairs.Protocol(jitter=0, clutter=Clutter(density=1, base=0.99, clouds=clouds))
+    pair = pairs.make_pair([line(), line()], protocol, np.random.default_rng(0))
+    source = move(pair.source, pair.target_from_source)
+    assert [np.ptp(cloud[:, 2]) > 5 for cloud in (source, pair.target)] == raised
+    if clouds == "both":
+        gaps, nearest = cKDTree(pair.target[:, :2]).query(source[:, :2])
+        assert np.abs(source - pair.target[nearest])[gaps < 0.01, 2].max() < 0.1
 
 
 def test_a_wall_casts_a_shadow():
