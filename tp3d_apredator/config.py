@@ -5,8 +5,13 @@ from typing import Any, Literal, Self, get_args
 
 from tp3d_apredator.errors import InputError
 
-CONFIG_VERSION = 2
-_MAY_BE_ZERO = "anisotropic_blocks", "linear_head"
+CONFIG_VERSION = 3
+# The fields that each version added, with the values that describe an older network.
+ADDED_FIELDS: dict[int, dict[str, Any]] = {
+    2: {"harmonics": (), "pca_radius": 1.0},
+    3: {"frames": "pca", "decoder_convolutions": False, "ring_radius": 0},
+}
+_MAY_BE_ZERO = "anisotropic_blocks", "linear_head", "decoder_convolutions", "ring_radius"
 
 
 @dataclass(frozen=True)
@@ -23,18 +28,22 @@ class APredatorConfig:
     kernel_size: int = 9
     kernel_layout: Literal["sphere", "disc"] = "disc"
     normalization: Literal["count", "influence", "none"] = "influence"
+    frames: Literal["pca", "stretch"] = "pca"
     signs: Literal["neighbourhood", "world"] = "neighbourhood"
     anisotropic_blocks: int = 3  # The paper's table 5.
     pca_radius: float = 1.0  # Times the convolution's radius; the paper's table 9.
     first_width: int = 64
     decoder_widths: tuple[int, ...] = (128, 96)  # Coarse to fine; one for each upsampling.
     linear_head: bool = False  # Whether the last upsampling gives the outputs directly, as in the paper.
+    decoder_convolutions: bool = False  # A residual KPConv after each upsampling. The paper has none.
     attention_width: int = 64
     attention_heads: int = 4
     attention_neighbours: int = 10
     descriptor_width: int = 32
     # How many pairs of descriptor channels turn once, twice and so on with the cloud. The rest stay still.
     harmonics: tuple[int, ...] = (5, 4, 3)
+    # Each descriptor is joined by those of a ring this many voxels out; zero for none, as in the paper.
+    ring_radius: int = 0
 
     def __post_init__(self) -> None:
         if 2 * sum(self.harmonics) > self.descriptor_width:
@@ -68,6 +77,7 @@ class APredatorConfig:
             linear_head=True,
             attention_width=256,
             harmonics=(),
+            **ADDED_FIELDS[3],
         )
 
     @property
@@ -80,8 +90,9 @@ class APredatorConfig:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """The inverse of :meth:`to_dict`. Missing keys, unknown keys and later versions are errors."""
-        if stored.get("version") == 1:
-            stored = {**stored, "version": 2, "harmonics": (), "pca_radius": 1.0}
+        for version, added in ADDED_FIELDS.items():
+            if stored.get("version") == version - 1:
+                stored = {**stored, **added, "version": version}
         if stored.get("version") != CONFIG_VERSION:
             raise InputError(f"the config has version {stored.get('version')}; expected {CONFIG_VERSION}")
         settings = {key: value for key, value in stored.items() if key != "version"}

@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from torch_geometric.loader import DataLoader
 
 from tests.apredator.seabeds import survey, worst_miss
 from tp3d_apredator import AKPConv, APredator, APredatorConfig, register
@@ -13,10 +14,11 @@ from tp3d_apredator.geometry.transforms import move, rigid
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
+@pytest.mark.parametrize("frames", ["pca", "stretch"])
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize("given_edges", [True, False])
-def test_the_layer_forward_and_backward(fuse, given_edges):
-    conv, x, pos = AKPConv(6, 8, radius=0.3), torch.randn(300, 6), torch.rand(300, 3)
+def test_the_layer_forward_and_backward(frames, fuse, given_edges):
+    conv, x, pos = AKPConv(6, 8, 0.3, frames), torch.randn(300, 6), torch.rand(300, 3)
     conv.fuse = fuse
     graph = (
         {"edge_index": torch.randint(300, (2, 9000))} if given_edges else {"batch": torch.arange(300) // 150}
@@ -72,7 +74,7 @@ def test_the_losses_and_their_gradients():
     from tp3d_apredator.training.recipe import Recipe
     from tp3d_apredator.training.samples import Samples
 
-    sample = Samples([procedural_terrain(0)], APredatorConfig(), 0, range(1))[0]
+    (sample,) = DataLoader(Samples([procedural_terrain(0)], APredatorConfig(), 0, range(2)), 2)
     results = []
     for device in map(torch.device, ("cpu", "cuda")):
         learner = Learner(APredatorConfig(), Recipe()).to(device)

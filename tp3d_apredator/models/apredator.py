@@ -1,25 +1,38 @@
 """A-Predator: an encoder that starts with A-KPConv, overlap attention, and a decoder."""
 
 import json
+from collections.abc import Callable
 from functools import partial
+from itertools import batched
 from pathlib import Path
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast, overload
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_, linear, normalize
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import unbatch
 
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
-from tp3d_apredator.geometry.neighbours import Neighbours
-from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid, graph_between
+from tp3d_apredator.geometry.neighbours import radius_neighbours
+from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid
 from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.io.files import whole_file
-from tp3d_apredator.models.blocks import LEAK, BottleneckBlock, SimpleBlock, instance_norm
+from tp3d_apredator.models.blocks import (
+    LEAK,
+    BottleneckBlock,
+    Geometry,
+    ResidualBlock,
+    SimpleBlock,
+    instance_norm,
+)
 from tp3d_apredator.models.overlap_attention import OverlapAttention
+from tp3d_apredator.models.ring import RingContext
 from tp3d_apredator.nn import AKPConv, KPConv
 
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights"
@@ -29,10 +42,13 @@ CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 class Description(NamedTuple):
     """What the network says about one cloud, at the points of its finest level."""
 
-    points: Tensor  # (N, 3) float64, in the caller's coordinates.
-    descriptors: Tensor  # (N, descriptor_width), of unit length.
+    points: Tensor  # (N, 3) float64, in the caller's coordinates. Always on the CPU.
+    descriptors: Tensor  # (N, width), of unit length.
     overlap: Tensor  # (N,) chance of lying in the other cloud.
     matchability: Tensor  # (N,) chance that the nearest descriptor is the right one.
+
+
+type Described = tuple[Description, Description]  # A source and its target.
 
 
 class APredator(nn.Module):
@@ -71,79 +87,120 @@ class APredator(nn.Module):
             for coarse, skip, fine in zip(steps[:-1], widths[-2::-1], steps[1:], strict=True)
         )
         self.head = nn.Identity() if config.linear_head else nn.Linear(steps[-1], outputs)
+        self.refiners = nn.ModuleList(
+            ResidualBlock(width, self._conv(KPConv, width // 3, width // 3, config.levels - 2 - step))
+            for step, width in enumerate(config.decoder_widths * config.decoder_convolutions)
+        )
+        self.ring = RingContext(steps[-1]) if config.ring_radius else None
 
     def _next_conv(self, in_channels: int, out_channels: int, depth: int, pools: bool) -> KPConv:
-        config = self.config
         self._graphs.append((depth, pools))
-        anisotropic = len(self.encoder) < config.anisotropic_blocks
-        return (partial(AKPConv, signs=config.signs) if anisotropic else KPConv)(
+        anisotropic = partial(AKPConv, frames=self.config.frames, signs=self.config.signs)
+        kind = anisotropic if len(self.encoder) < self.config.anisotropic_blocks else KPConv
+        return self._conv(kind, in_channels, out_channels, depth)
+
+    def _conv(self, kind: Callable[..., KPConv], in_channels: int, out_channels: int, depth: int) -> KPConv:
+        return kind(
             in_channels,
             out_channels,
-            config.radius * 2**depth,
-            sigma=config.sigma * 2**depth,
-            kernel_size=config.kernel_size,
-            layout=config.kernel_layout,
-            normalization=config.normalization,
+            self.config.radius * 2**depth,
+            sigma=self.config.sigma * 2**depth,
+            kernel_size=self.config.kernel_size,
+            layout=self.config.kernel_layout,
+            normalization=self.config.normalization,
+            add_self_loops=False,  # The pyramid's graphs have them.
         )
 
-    def forward(
-        self, source: Tensor | np.ndarray, target: Tensor | np.ndarray
-    ) -> tuple[Description, Description]:
-        """Describe two (N, 3) clouds, given in the units of ``config.voxel``."""
-        source, target = (
-            torch.as_tensor(cloud).detach().cpu().double().numpy() for cloud in (source, target)
-        )
-        return self.describe(build_pyramid(source, target, self.config))
+    @overload
+    def forward(self, source: Tensor | np.ndarray, target: Tensor | np.ndarray) -> Described: ...
+    @overload
+    def forward(self, source: Data, target: Data) -> tuple[Batch, Batch]: ...
+    def forward(self, source: Any, target: Any) -> Any:
+        """Describe two (N, 3) clouds, given in the units of ``config.voxel``.
 
-    def describe(self, pyramid: Pyramid) -> tuple[Description, Description]:
+        Two PyG batches with ``pos`` are paired cloud by cloud, and give two batches of the same fields.
+        """
+        sources, targets = _clouds(source), _clouds(target)
+        if len(sources) != len(targets):
+            raise ValueError(f"{len(sources)} sources cannot be paired with {len(targets)} targets")
+        pyramids = [build_pyramid(*pair, self.config) for pair in zip(sources, targets, strict=True)]
+        if not isinstance(source, Data):
+            return self.describe(pyramids[0])
+        return tuple(
+            Batch.from_data_list([Data(**cloud._asdict(), num_nodes=len(cloud.points)) for cloud in side])
+            for side in zip(*self.describe_batch(Batch.from_data_list(pyramids)), strict=True)
+        )
+
+    def describe(self, pyramid: Pyramid) -> Described:
         """The forward pass on a prepared pair."""
-        x, skips = self._encode(pyramid)
-        x = self.attention(x, [torch.from_numpy(nearest).to(x.device) for nearest in pyramid.nearest])
-        for step, (layer, level) in enumerate(zip(self.decoder, pyramid.levels[:0:-1], strict=True)):
+        (described,) = self.describe_batch(pyramid)
+        return described
+
+    def describe_batch(self, pyramids: Pyramid) -> list[Described]:
+        """One forward pass on a PyG batch of prepared pairs. No pair affects another."""
+        finest, coarsest = pyramids.level(0), pyramids.level(self.config.levels - 1)
+        x = torch.cat([finest.slopes.flatten(1), finest.scalars], dim=1).to(self.attention.log_temperature)
+        skips, shared = [], {}
+
+        def geometry(conv: KPConv, depth: int, pools: bool) -> Geometry:
+            if (key := (depth, pools, conv.frames)) not in shared:
+                shared[key] = self._geometry(pyramids, conv, depth, pools)
+            return shared[key]
+
+        for block, (depth, pools) in zip(self.encoder, self._graphs, strict=True):
+            skips += [x] * pools
+            x = block(x, geometry(cast(KPConv, block.conv), depth, pools))
+        nearest = batched(coarsest.nearest.to(x.device).split(coarsest.sizes.tolist()), 2, strict=True)
+        x = torch.cat(list(map(self.attention, x.split(_pair_sizes(coarsest)), nearest, strict=True)))
+        for step, layer in enumerate(self.decoder):
+            depth = self.config.levels - 2 - step
             # The coarse half of the linear layer runs before the upsampling, on a quarter of the rows.
             of_coarse, of_skip = cast(Tensor, layer.weight).tensor_split([x.shape[1]], dim=1)
-            parents = torch.from_numpy(level.parent_of_finer).to(x.device)
+            parents = pyramids.edges(depth + 1, "parent", depth)[0].to(x.device)
             x = linear(x, of_coarse).index_select(0, parents) + linear(skips.pop(), of_skip)
             if step < len(self.config.decoder_widths):
-                x = leaky_relu_(instance_norm(x), LEAK)
+                x = leaky_relu_(instance_norm(x, _pair_sizes(pyramids.level(depth))), LEAK)
+            if step < len(self.refiners):
+                x = self.refiners[step](x, geometry(cast(KPConv, self.refiners[step].conv), depth, False))
         descriptors, scores = self.head(x).float().tensor_split([-2], dim=1)
-        parts = torch.from_numpy(pyramid.points).to(x.device), normalize(descriptors), *scores.sigmoid().T
-        split = pyramid.levels[0].source_count
-        return Description(*(part[:split] for part in parts)), Description(*(part[split:] for part in parts))
+        descriptors = self.ring(normalize(descriptors), x, pyramids) if self.ring else normalize(descriptors)
+        parts = (
+            part.split(finest.sizes.tolist()) for part in (finest.points, descriptors, *scores.sigmoid().T)
+        )
+        return cast(list[Described], list(batched(map(Description, *parts, strict=True), 2, strict=True)))
 
     def steer(self, description: Description, yaw: float) -> Description:
         """The descriptors that the cloud would have had, were it turned by ``yaw`` radians.
 
         Not in the paper. One pass then serves every heading (steerers; Bökman et al., 2024).
         """
-        steerer, first = np.eye(self.config.descriptor_width), 0
-        for turns, pairs in enumerate(self.config.harmonics, 1):
-            turn = rigid(-turns * yaw)[:2, :2]
-            for _ in range(pairs):
-                steerer[first : first + 2, first : first + 2] = turn
-                first += 2
-        descriptors = description.descriptors
-        return description._replace(descriptors=descriptors @ descriptors.new_tensor(steerer))
+        config, descriptors = self.config, description.descriptors
+        turns = [turns for turns, pairs in enumerate(config.harmonics, 1) for _ in range(pairs)]
+        still = np.eye(config.descriptor_width - 2 * len(turns))
+        steerer = block_diag(*(rigid(-count * yaw)[:2, :2] for count in turns), still)
+        steered = descriptors.unflatten(1, (-1, config.descriptor_width)) @ descriptors.new_tensor(steerer)
+        if self.ring:  # Its directions turn too.
+            steered = descriptors.new_tensor(block_diag(np.eye(2), rigid(yaw)[:2, :2])) @ steered
+        return description._replace(descriptors=steered.flatten(1))
 
-    def _encode(self, pyramid: Pyramid) -> tuple[Tensor, list[Tensor]]:
-        x = torch.from_numpy(pyramid.features).to(self.attention.log_temperature)
-        skips = []
-        shared_by = None
-        for block, (depth, pools) in zip(self.encoder, self._graphs, strict=True):
-            level, next_level = pyramid.levels[depth], pyramid.levels[depth + pools]
-            graph = cast(Neighbours, next_level.from_finer) if pools else level.within
-            if shared_by != (depth, pools, type(block.conv)):
-                shared_by = (depth, pools, type(block.conv))
-                conv, scale = cast(KPConv, block.conv), self.config.pca_radius
-                rescaled = scale != 1 and isinstance(conv, AKPConv)
-                pca_graph = (
-                    graph_between(level.clouds, next_level.clouds, scale * conv.radius) if rescaled else None
-                )
-                influence = conv.influence(level.points, next_level.points, graph, pca_graph)
-            if pools:
-                skips.append(x)
-            x = block(x, influence, graph if pools else None)
-        return x, skips
+    def _geometry(self, pyramids: Pyramid, conv: KPConv, depth: int, pools: bool) -> Geometry:
+        levels, edges = (
+            (pyramids.level(depth), pyramids.level(depth + pools)),
+            pyramids.edges(depth, "near", depth + pools),
+        )
+        positions, pca_graph = [level.pos for level in levels], None
+        clouds = (torch.repeat_interleave(level.sizes) for level in levels)
+        if self.config.pca_radius != 1 and isinstance(conv, AKPConv):
+            sources, targets, *batches = (part.cpu().numpy() for part in (*positions, *clouds))
+            pca_graph = radius_neighbours(sources, targets, self.config.pca_radius * conv.radius, *batches)
+        if not conv.weight.is_cpu:  # Some devices lack float64, and float32 cannot hold UTM.
+            origins = positions[0][levels[0].sizes.cumsum(0) - 1]
+            positions = [
+                (level.pos - origins.repeat_interleave(level.sizes, dim=0)).float().to(conv.weight.device)
+                for level in levels
+            ]
+        influence = conv.influence(positions[0], positions[1], edges, pca_graph)
+        return Geometry(influence, _pair_sizes(levels[0]), _pair_sizes(levels[1]), edges if pools else None)
 
     @classmethod
     def from_pretrained(cls, folder_or_hub_id: str | Path) -> Self:
@@ -177,6 +234,16 @@ class APredator(nn.Module):
                 f"{folder / WEIGHTS_FILE} is missing, damaged or made for another config"
             ) from error
         self.eval()
+
+
+def _clouds(given: Tensor | np.ndarray | Data) -> list[np.ndarray]:
+    pos, batch = (given.pos, given.batch) if isinstance(given, Data) else (given, None)
+    pos = torch.as_tensor(pos).detach().cpu().double()
+    return [cloud.numpy() for cloud in ([pos] if batch is None else unbatch(pos, batch.cpu()))]
+
+
+def _pair_sizes(level: Any) -> list[int]:
+    return level.sizes.view(-1, 2).sum(dim=1).tolist()
 
 
 def weights_folder(name: str | Path) -> Path:

@@ -67,7 +67,7 @@ class OverlapAttention(nn.Module):
         self.project, self.score = nn.Linear(width, width), nn.Linear(width, 1)
         self.log_temperature = nn.Parameter(torch.tensor(-5.0))
 
-    def forward(self, x: Tensor, nearest: list[Tensor]) -> Tensor:
+    def forward(self, x: Tensor, nearest: tuple[Tensor, ...]) -> Tensor:
         sizes = [len(part) for part in nearest]
         source, target = map(self.before, self.narrow(x).split(sizes), nearest, strict=True)
         source = self.cross(source, target)

@@ -1,22 +1,26 @@
-"""KPConv, and A-KPConv, which turns and stretches the kernel to fit each neighbourhood."""
+"""KPConv, and A-KPConv, which fits the kernel to the shape of each neighbourhood."""
 
 import math
+import warnings
 from typing import Any, get_args
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import degree, is_torch_sparse_tensor, scatter, to_edge_index
+from torch_geometric.typing import Adj
 
-from tp3d_apredator.geometry.neighbours import Neighbours, group_edges, radius_neighbours
-from tp3d_apredator.nn.extensions import extension_edges
-from tp3d_apredator.nn.frames import Signs, affine_frames
-from tp3d_apredator.nn.influence import INFLUENCE_FLOOR, Normalization, influence_matrix
-from tp3d_apredator.nn.kernel_points import Layout, kernel_points
+from tp3d_apredator.nn import cpu_influence
+from tp3d_apredator.nn.frames import Frames, Signs, affine_frames
+from tp3d_apredator.nn.graphs import Graph, as_edges, as_neighbours, given_or_radius_graph, on_host
+from tp3d_apredator.nn.influence import Normalization, edge_influences, offset_moments
+from tp3d_apredator.nn.kernel_points import SHELL, Layout, kernel_points
 from tp3d_apredator.nn.sparse_convolution import sparse_convolution
 
-PAPER_RADIUS, PAPER_SIGMA, PAPER_EPSILON = 4.25, 2.0, 5e-6
+PAPER_RADIUS, PAPER_SIGMA = 4.25, 2.0
+# Equation 9: a CSR matrix whose row ``target * kernel_size + m`` weighs the sources for kernel point m,
+# or the edges, their (E, kernel_size) influences and the number of targets.
+type Influence = Tensor | tuple[Tensor, Tensor, int]
 
 
 class KPConv(MessagePassing):
@@ -39,23 +43,31 @@ class KPConv(MessagePassing):
         super().__init__(aggr="sum", node_dim=0)
         self.in_channels, self.out_channels, self.radius = in_channels, out_channels, float(radius)
         self.sigma = radius * PAPER_SIGMA / PAPER_RADIUS if sigma is None else float(sigma)
-        if not all(
-            0 < size < math.inf for size in (in_channels, out_channels, radius, self.sigma, kernel_size)
-        ):
+        sizes = 1 if in_channels == -1 else in_channels, out_channels, radius, self.sigma, kernel_size
+        if not all(0 < size < math.inf for size in sizes):
             raise ValueError("channels, radius, sigma and kernel_size must be positive")
-        if normalization not in get_args(Normalization):
-            raise ValueError(f"normalization must be one of {get_args(Normalization)}, not {normalization!r}")
+        _check_choice("normalization", normalization, Normalization)
         self.normalization, self.add_self_loops = normalization, add_self_loops
-        self.register_buffer("kernel_points", torch.from_numpy(kernel_points(kernel_size, radius, layout)))
-        self.weight = torch.nn.Parameter(torch.empty(kernel_size, in_channels, out_channels))
+        self.frames, self.signs = "rigid", "world"
+        self.register_buffer("kernel_points", torch.tensor(kernel_points(kernel_size, radius, layout)))
+        self.weight: Any = (
+            UninitializedParameter()
+            if in_channels == -1
+            else torch.nn.Parameter(torch.empty(kernel_size, in_channels, out_channels))
+        )
+        self.layout = layout
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        bound = self.weight.shape[:2].numel() ** -0.5
-        torch.nn.init.uniform_(self.weight, -bound, bound)
+        # After ``to_empty`` nothing else would fill the buffer.
+        self.kernel_points.copy_(
+            torch.tensor(kernel_points(len(self.kernel_points), self.radius, self.layout))
+        )
+        if not is_lazy(self.weight):
+            bound = self.weight.shape[:2].numel() ** -0.5
+            torch.nn.init.uniform_(self.weight, -bound, bound)
 
-    @torch.compiler.disable
     def forward(
         self,
         x: Tensor | tuple[Tensor | None, Tensor | None] | None,
@@ -63,93 +75,167 @@ class KPConv(MessagePassing):
         edge_index: Tensor | None = None,
         batch: Tensor | tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        source_pos, target_pos = (pos, pos) if isinstance(pos, Tensor) else pos
-        features = x[0] if isinstance(x, tuple | list) else x
-        if features is None:
-            features = self.weight.new_ones(len(source_pos), 1)
-        if features.shape != (len(source_pos), self.in_channels):
-            raise ValueError(
-                f"x must be ({len(source_pos)}, {self.in_channels}), not {tuple(features.shape)}"
-            )
-        sources = _positions(source_pos)
-        targets = sources if target_pos is source_pos else _positions(target_pos)
-        if edge_index is None:
-            batches = _batches(batch, sources, targets)
-            if (found := extension_edges(source_pos, target_pos, self.radius, batches)) is not None:
-                graph = self._group(found, sources, targets)
-            else:
-                graph = radius_neighbours(
-                    sources, targets, self.radius, *(part.cpu().numpy() for part in batches)
-                )
+        if isinstance(pos, Tensor):
+            source_pos, target_pos = pos, pos
         else:
-            graph = self._group(edge_index, sources, targets)
-        moves_points = torch.is_grad_enabled() and (source_pos.requires_grad or target_pos.requires_grad)
-        if self.fuse and not self.explain and not moves_points:
-            return self.convolve(features, self.influence(sources, targets, graph))
-        if edge_index is None or not self.explain:  # An explainer's mask follows the caller's edges.
-            edge_index = torch.from_numpy(graph.edge_index()).to(features.device)
-        weights = self._edge_influence(
-            source_pos, target_pos, edge_index, self.frames(sources, targets, graph)
-        )
-        size = (len(sources), len(targets))
-        gathered = self.propagate(edge_index, x=(features, None), influence=weights.to(features), size=size)
-        return gathered.flatten(1) @ self.weight.flatten(0, 1)
-
-    def frames(self, sources: np.ndarray, targets: np.ndarray, graph: Neighbours) -> np.ndarray | None:
-        """The (targets, 3, 3) matrices that place the kernel, or None to leave it rigid."""
-        return None
+            source_pos, target_pos = pos
+        if isinstance(x, (tuple, list)):
+            features = x[0]
+        elif x is None:
+            features = None
+        else:
+            features = x
+        if features is None:
+            features = self.kernel_points.new_ones(source_pos.shape[0], 1)
+        if not torch.jit.is_scripting():
+            self._check_inputs(features, source_pos, target_pos)
+            graph = given_or_radius_graph(edge_index, source_pos, target_pos, self.radius, batch)
+            return self.convolve(features, self.influence(source_pos, target_pos, graph))
+        assert edge_index is not None, "a scripted layer needs edge_index"
+        edges, influences = self._edge_influences(source_pos, target_pos, edge_index, None)
+        return self._pass_messages(features, edges, influences, target_pos.shape[0])
 
     def influence(
-        self, sources: np.ndarray, targets: np.ndarray, graph: Neighbours, pca_graph: Neighbours | None = None
-    ) -> Tensor:
-        """Equation 9 as a sparse matrix. It depends on geometry alone, so like layers can share it."""
-        kernel = self.kernel_points.float().cpu().numpy()
-        frames = self.frames(sources, targets, pca_graph or graph)
-        matrix = influence_matrix(sources, targets, graph, kernel, frames, self.sigma, self.normalization)
-        return matrix.to(self.weight.device)
+        self, source_pos: Tensor, target_pos: Tensor, graph: Graph, pca_graph: Graph | None = None
+    ) -> Influence:
+        """Equation 9. It depends on geometry alone, so like layers can share it."""
+        fuses = self._fuses(source_pos, target_pos)
+        if fuses and source_pos.is_cpu:
+            return self._listed_influences(source_pos, target_pos, graph, pca_graph)
+        pca_edges = None if pca_graph is None else as_edges(pca_graph, source_pos.device)
+        edges, influences = self._edge_influences(
+            source_pos, target_pos, as_edges(graph, source_pos.device), pca_edges
+        )
+        if (
+            fuses and source_pos.is_cuda
+        ):  # Messages would take a float for each edge, kernel point and channel.
+            return as_matrix(edges, influences, len(source_pos), len(target_pos))
+        return edges, influences, target_pos.shape[0]
 
-    def convolve(self, x: Tensor, influence: Tensor) -> Tensor:
-        """Equation 8, given the matrix from :meth:`influence`."""
-        return self.propagate(influence, x=(x, None), influence=None, size=None)
+    def convolve(self, x: Tensor, influence: Influence) -> Tensor:
+        """Equation 8, given :meth:`influence`."""
+        if isinstance(influence, Tensor):
+            return self.propagate(influence, x=(x, None), influence=None, size=None)
+        return self._pass_messages(x, *influence)
 
-    def message_and_aggregate(self, adj_t: Tensor, x: tuple[Tensor, None]) -> Tensor:
-        return sparse_convolution(adj_t, x[0], self.weight)
+    def message_and_aggregate(self, adj_t: Adj, x: tuple[Tensor, Tensor | None]) -> Tensor:
+        if torch.jit.is_scripting():
+            raise NotImplementedError
+        else:
+            return sparse_convolution(adj_t, x[0], self.weight)
 
-    def message(self, x_j: Tensor, influence: Tensor) -> Tensor:
+    def message(self, x_j: Tensor, influence: Tensor | None) -> Tensor:
+        assert influence is not None
         return influence[:, :, None] * x_j[:, None, :]
 
-    def _edge_influence(
-        self, source_pos: Tensor, target_pos: Tensor, edge_index: Tensor, frames: np.ndarray | None
-    ) -> Tensor:
-        """Equation 9 for every edge and kernel point, differentiable in the offsets."""
-        source, target = edge_index
-        offsets = (source_pos[source] - target_pos[target]).to(self.weight.dtype)
-        kernel = self.kernel_points
-        if frames is not None:
-            kernel = (kernel @ torch.from_numpy(frames).to(kernel).mT)[target]
-        influence = (1 - torch.linalg.vector_norm(offsets[:, None] - kernel, dim=2) / self.sigma).relu()
-        if self.normalization == "count":
-            return influence / degree(target, len(target_pos))[target, None]
-        if self.normalization == "influence":
-            return influence / (
-                scatter(influence, target, dim_size=len(target_pos))[target] + INFLUENCE_FLOOR
-            )
-        return influence
+    def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
+        given = len(
+            self._edge_mask
+        )  # The layer's own self-loops follow the caller's edges, and have no mask.
+        return torch.cat([super().explain_message(inputs[:given], dim_size), inputs[given:]])
 
-    def _group(self, edge_index: Tensor, sources: np.ndarray, targets: np.ndarray) -> Neighbours:
-        if is_torch_sparse_tensor(edge_index):  # PyG's sparse adjacencies are transposed.
-            edge_index = to_edge_index(edge_index)[0].flip(0)
-        if edge_index.dim() != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
-            raise ValueError(f"edge_index must be (2, E) integers, not {tuple(edge_index.shape)}")
-        edges = np.ascontiguousarray(edge_index.as_subclass(Tensor).cpu().numpy(), np.int64)
-        if edges.size and (
-            edges.min() < 0 or edges[0].max() >= len(sources) or edges[1].max() >= len(targets)
-        ):
-            raise IndexError(f"edge_index must lie within {len(sources)} sources and {len(targets)} targets")
-        return group_edges(edges[0], edges[1], len(targets), self.add_self_loops and targets is sources)
+    def _pass_messages(self, x: Tensor, edges: Tensor, influences: Tensor, targets: int) -> Tensor:
+        # propagate_type: (x: tuple[Tensor, Tensor | None], influence: Tensor | None)
+        gathered = self.propagate(
+            edges, x=(x, None), influence=influences.to(x.dtype), size=(x.shape[0], targets)
+        )
+        return gathered.flatten(1) @ self.weight.flatten(0, 1)
+
+    def _fuses(self, source_pos: Tensor, target_pos: Tensor) -> bool:
+        """Whether nothing needs to see the single edges: no tracer, explainer or gradient of positions."""
+        return self.fuse and not (
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()
+            or torch._C._are_functorch_transforms_active()
+            or self.explain
+            or (torch.is_grad_enabled() and (source_pos.requires_grad or target_pos.requires_grad))
+        )
+
+    def _edge_influences(
+        self, source_pos: Tensor, target_pos: Tensor, edges: Tensor, pca_edges: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The edges with their self-loops, and their influences, which are differentiable in the offsets."""
+        targets, kernel = target_pos.shape[0], self.kernel_points.float()
+        edges, offsets, counted = self._offsets(source_pos, target_pos, edges)
+        if self.frames != "rigid":
+            around = edges, offsets, counted
+            if pca_edges is not None:
+                around = self._offsets(source_pos, target_pos, pca_edges)
+            moments = offset_moments(around[1].detach() / self.radius, around[0][1], around[2], targets)
+            frames = affine_frames(moments, self.frames, self.signs)
+            # A matrix product would lose its precision under autocast.
+            kernel = (frames[:, None] * kernel[:, None]).sum(3)[edges[1]]
+        gaps = (offsets[:, None] - kernel) / self.sigma
+        return edges, edge_influences(gaps, edges[1], counted, targets, self.normalization)
+
+    def _offsets(
+        self, source_pos: Tensor, target_pos: Tensor, edges: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        counted = torch.ones_like(edges[0], dtype=torch.bool)
+        if self.add_self_loops and source_pos is target_pos:
+            counted = edges[0] != edges[1]
+            loops = torch.arange(source_pos.shape[0], device=edges.device).expand(2, -1)
+            edges = torch.cat([edges, loops], dim=1)
+            counted = torch.cat([counted, counted.new_ones(source_pos.shape[0])])
+        offsets = source_pos[edges[0]] - target_pos[edges[1]]
+        offsets = offsets.to(torch.promote_types(offsets.dtype, torch.float32))
+        return edges, offsets, counted.to(offsets.dtype)
+
+    def _listed_influences(
+        self, source_pos: Tensor, target_pos: Tensor, graph: Graph, pca_graph: Graph | None
+    ) -> Tensor:
+        sources, targets = on_host(source_pos, target_pos)
+        sizes, loops = (len(sources), len(targets)), self.add_self_loops and source_pos is target_pos
+        neighbours = as_neighbours(graph, *sizes, loops)
+        kernels = self.kernel_points.float().T[None] / self.sigma
+        if self.frames != "rigid":
+            around = neighbours if pca_graph is None else as_neighbours(pca_graph, *sizes, loops)
+            moments = torch.from_numpy(cpu_influence.offset_moments(sources, targets, around, self.radius))
+            with torch.autocast("cpu", enabled=False):
+                kernels = affine_frames(moments, self.frames, self.signs).float().contiguous() @ kernels[0]
+        listed = cpu_influence.list_influences(
+            sources, targets, neighbours, kernels.contiguous().numpy(), self.sigma, self.normalization
+        )
+        with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+            starts, columns, values = map(torch.from_numpy, listed)
+            shape = len(starts) - 1, len(sources)
+            return torch.sparse_csr_tensor(starts, columns, values, shape, check_invariants=False)
+
+    def _check_inputs(self, x: Tensor, source_pos: Tensor, target_pos: Tensor) -> None:
+        for pos in (source_pos, target_pos):
+            if pos.dim() != 2 or pos.shape[1] != 3:
+                raise ValueError(f"pos must be (N, 3), not {tuple(pos.shape)}")
+        if self.in_channels == -1 and x.dim() == 2:
+            self._set_width(x.shape[1])
+        if x.shape != (source_pos.shape[0], self.in_channels):
+            raise ValueError(f"x must be ({len(source_pos)}, {self.in_channels}), not {tuple(x.shape)}")
+
+    def _set_width(self, in_channels: int) -> None:
+        self.in_channels = in_channels
+        self.weight.materialize((len(self.kernel_points), in_channels, self.out_channels))
+        self.reset_parameters()
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        weight, kernel = state.get(prefix + "weight"), state.get(prefix + "kernel_points")
+        if weight is not None and is_lazy(weight) and is_lazy(self.weight):
+            state[prefix + "weight"] = self.weight
+        elif weight is not None and is_lazy(self.weight):
+            self._set_width(weight.shape[1])
+        # The stored kernel would load, but not the reach and sigma that belong with it.
+        if kernel is not None and len(kernel) > 1 and not kernel.is_meta:
+            radius = float(kernel[-1].float().norm()) / SHELL
+            if not math.isclose(radius, self.radius, rel_tol=0.01):
+                others[-1].append(
+                    f"{prefix}kernel_points have a radius of {radius:.3g}, not {self.radius:.3g}"
+                )
+        super()._load_from_state_dict(state, prefix, *others)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, radius={self.radius})"
+        frames = ", frames='stretch'" * (self.frames == "stretch")
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, radius={self.radius}{frames})"
 
 
 class AKPConv(KPConv):
@@ -164,17 +250,19 @@ class AKPConv(KPConv):
     :math:`\sqrt{\lambda / (\lambda_2 + \epsilon)}`. Gradients treat both as constants.
 
     Args:
-        in_channels: Width of the source features.
+        in_channels: Width of the source features, or -1 to take it from the first input.
         out_channels: Width of the output.
         radius: Reach of the neighbourhood, in the units of ``pos``. It also scales the kernel.
+        frames: ``"pca"`` is the paper's :math:`R_i S_i`. ``"stretch"`` lengthens the kernel along the first
+            axis, up to three times, without turning it.
         sigma: Reach of one kernel point. By default 2 / 4.25 of the radius, as in the paper.
         kernel_size: Number of kernel points.
         layout: Kernel points on a ``"sphere"`` or a ``"disc"``.
         normalization: Divide by the neighbour ``"count"``, by each kernel point's total ``"influence"``,
             or by ``"none"``, which is equation 8 as printed.
         add_self_loops: Make each point its own neighbour once, unless the graph is bipartite.
-        signs: Take the axes' signs from the ``"neighbourhood"``, which makes the layer rotation
-            invariant, or from the ``"world"``.
+        signs: Take the signs of ``"pca"`` axes from the ``"neighbourhood"``, which makes the layer
+            rotation invariant, or from the ``"world"``.
 
     Shapes:
         - **input:** ``x`` (N, in_channels), or None for ones; ``pos`` (N, 3); then ``edge_index`` (2, E)
@@ -188,36 +276,26 @@ class AKPConv(KPConv):
         in_channels: int,
         out_channels: int,
         radius: float = PAPER_RADIUS,
+        frames: Frames = "pca",
         *,
         signs: Signs = "neighbourhood",
         **options: Any,
     ) -> None:
         super().__init__(in_channels, out_channels, radius, **options)
-        if signs not in get_args(Signs):
-            raise ValueError(f"signs must be one of {get_args(Signs)}, not {signs!r}")
-        self.signs = signs
-
-    def frames(self, sources: np.ndarray, targets: np.ndarray, graph: Neighbours) -> np.ndarray:
-        # The paper's epsilon is an area; scaling it makes the layer indifferent to the unit of length.
-        epsilon = PAPER_EPSILON * (self.radius / PAPER_RADIUS) ** 2
-        return affine_frames(sources, targets, graph, epsilon, self.signs == "world")
+        _check_choice("frames", frames, Frames)
+        _check_choice("signs", signs, Signs)
+        self.frames, self.signs = frames, signs
 
 
-def _positions(pos: Tensor) -> np.ndarray:
-    if pos.dim() != 2 or pos.shape[1] != 3:
-        raise ValueError(f"pos must be (N, 3), not {tuple(pos.shape)}")
-    points = pos.detach().cpu().double().contiguous().numpy()
-    if not np.isfinite(points).all():
-        raise ValueError("pos holds NaN or infinity")
-    return points
+def as_matrix(edges: Tensor, influences: Tensor, sources: int, targets: int) -> Tensor:
+    """The non-zero (E, kernel) ``influences`` as a CSR matrix."""
+    size = influences.shape[1]
+    edge, m = influences.nonzero().T
+    places = torch.stack([edges[1, edge] * size + m, edges[0, edge]])
+    with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+        return torch.sparse_coo_tensor(places, influences[edge, m], (targets * size, sources)).to_sparse_csr()
 
 
-def _batches(
-    batch: Tensor | tuple[Tensor, Tensor] | None, sources: np.ndarray, targets: np.ndarray
-) -> list[Tensor]:
-    if batch is None:
-        return []
-    batches = [batch, batch] if isinstance(batch, Tensor) else list(batch)
-    if [part.shape for part in batches] != [(len(sources),), (len(targets),)]:
-        raise ValueError("batch must hold one index a point; give a (source, target) tuple if pos is one")
-    return batches
+def _check_choice(name: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")

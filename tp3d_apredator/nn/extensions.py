@@ -16,7 +16,7 @@ def _radius_search() -> Callable[..., Tensor] | None:
     try:
         return import_module("torch_cluster").radius
     except ImportError, OSError:  # A build for another torch raises the second.
-        return torch_geometric.nn.radius if torch_geometric.typing.WITH_PYG_LIB else None
+        return torch_geometric.nn.radius if torch_geometric.typing.WITH_RADIUS else None
 
 
 def extension_edges(sources: Tensor, targets: Tensor, radius: float, batches: list[Tensor]) -> Tensor | None:

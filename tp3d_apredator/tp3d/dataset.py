@@ -4,18 +4,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from torch_geometric.data import Batch
 from torch_points3d.datasets.base_dataset import BaseDataset
 
 from tp3d_apredator.data.seabeds import load_seabeds
 from tp3d_apredator.tp3d.tracker import RegistrationTracker
 from tp3d_apredator.training.recipe import Recipe, training_seabeds
-from tp3d_apredator.training.samples import Samples
+from tp3d_apredator.training.samples import Samples, worker_context
 
 _ENDLESS = range(2**62)
-
-
-class _Stage(Samples):
-    has_labels = True  # Or validation is skipped.
 
 
 class _NextEpoch:
@@ -48,15 +45,19 @@ class MBESDataset(BaseDataset):
         """Pairs are prepared for one network, which is first known here."""
         option, (training, held_out) = self.dataset_opt, self.seabeds
         self.used_properties.update(model.properties())
-        self.train_dataset = _Stage(training, model.config, option.seed, _ENDLESS)
+        self.train_dataset = Samples(training, model.config, option.seed, _ENDLESS)
         self.train_sampler = _NextEpoch(model, option.pairs_per_epoch, batch_size)
         indices = range(option.validation_pairs)
-        self.val_dataset = _Stage(held_out, model.config, option.seed + 1, indices, by_protocol=True)
+        self.val_dataset = Samples(held_out, model.config, option.seed + 1, indices, by_protocol=True)
+        self.val_dataset.has_labels = True  # type: ignore[attr-defined]  # Or validation is skipped.
         super().create_dataloaders(model, batch_size, *others, **named)
+        for loader in (self.train_dataloader, self.val_dataloader):
+            if loader.num_workers:
+                loader.multiprocessing_context = worker_context()
 
     @staticmethod
-    def _get_collate_function(*_: Any) -> Callable[..., list[Any]]:
-        return list
+    def _get_collate_function(*_: Any) -> Callable[..., Batch]:
+        return Batch.from_data_list
 
     def get_tracker(self, wandb_log: bool, tensorboard_log: bool) -> RegistrationTracker:
         return RegistrationTracker("train", wandb_log, tensorboard_log)

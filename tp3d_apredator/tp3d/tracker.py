@@ -31,8 +31,8 @@ class RegistrationTracker(BaseTracker):
         super().track(model, **options)
         if self._stage == "train":
             return
-        for sample, descriptions in zip(model.get_input(), model.get_output(), strict=True):
-            rng, truth = np.random.default_rng(0), sample.target_from_source
+        for labels, descriptions in zip(model.get_input().labels, model.get_output(), strict=True):
+            rng, truth = np.random.default_rng(0), labels.target_from_source
             matches = one_way_matches(descriptions[0], descriptions[1], rng)
             gaps = np.linalg.norm(move(matches.source, truth) - matches.target, axis=1)
             self._inlier_ratios.append(float(np.mean(gaps < radii_for(model.config).matched)))

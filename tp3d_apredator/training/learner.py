@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from tp3d_apredator.config import APredatorConfig
-from tp3d_apredator.models.apredator import APredator, Description
+from tp3d_apredator.errors import InputError
+from tp3d_apredator.geometry.pyramid import Pyramid
+from tp3d_apredator.models.apredator import APredator, Described
 from tp3d_apredator.training.losses import Truth, pair_losses
 from tp3d_apredator.training.recipe import Recipe
-from tp3d_apredator.training.samples import Sample, radii_for
+from tp3d_apredator.training.samples import radii_for
 
 MATCHABILITY_START = 0.3  # Until this share of matches is right, matchability has nothing to learn.
 
@@ -18,27 +20,30 @@ class Learner(nn.Module):
     recent_matched: Tensor
 
     def __init__(self, config: APredatorConfig, recipe: Recipe, start: Path | None = None) -> None:
-        """Begins with the weights in the folder ``start``, or else with seeded random ones."""
+        """Begins with seeded random weights, but for those that the model in the folder ``start`` has."""
         super().__init__()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
-            self.model = APredator(config)
+            self.model, self.recipe = APredator(config), recipe
         if start:
-            self.model.load_weights(start)
-        self.contrastive_weight = recipe.contrastive_weight
-        self.register_buffer("recent_matched", torch.zeros((), dtype=torch.float64))
+            try:
+                self.model.load_state_dict(APredator.from_pretrained(start).state_dict(), strict=False)
+            except RuntimeError as error:
+                raise InputError(f"the weights in {start} were made for another config") from error
+        self.register_buffer("recent_matched", torch.zeros(()))
 
-    def forward(self, sample: Sample) -> tuple[dict[str, Tensor], tuple[Description, Description]]:
-        """Each loss, the share ``matched``, the weighted ``total``, and the two clouds' descriptions."""
-        source, target = self.model.describe(sample.pyramid)
-        descriptions = self.model.steer(source, sample.steering), target
-        first, second = (Truth(*(part.to(target.points.device) for part in truth)) for truth in sample.truths)
-        losses = pair_losses(descriptions, (first, second), radii_for(self.model.config))
+    def forward(self, batch: Pyramid) -> tuple[dict[str, Tensor], list[Described]]:
+        """The batch's mean losses, share ``matched`` and weighted ``total``, and each pair's descriptions."""
+        rows, described, radii = [], [], radii_for(self.model.config)
+        for (source, target), labels in zip(self.model.describe_batch(batch), batch.labels, strict=True):
+            described.append(
+                (self.model.steer(source, labels.steering) if labels.steering else source, target)
+            )
+            truths = [Truth(*(part.to(target.overlap.device) for part in truth)) for truth in labels.truths]
+            rows.append(pair_losses(described[-1], truths, radii, self.recipe.balanced))
+        losses = {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
         if torch.is_grad_enabled():
             self.recent_matched += 0.01 * (losses["matched"] - self.recent_matched)
-        total = losses["circle"] + losses["overlap"] + self.contrastive_weight * losses["contrastive"]
+        total = losses["circle"] + losses["overlap"] + self.recipe.contrastive_weight * losses["contrastive"]
         total = total + losses["matchability"] * (self.recent_matched > MATCHABILITY_START)
-        return losses | {"total": total}, descriptions
-
-    def clip_gradients(self) -> None:
-        nn.utils.clip_grad_norm_(self.parameters(), 10.0, error_if_nonfinite=True, foreach=True)
+        return losses | {"total": total}, described

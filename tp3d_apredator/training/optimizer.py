@@ -9,7 +9,8 @@ from torch import Tensor, nn
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised by Newton-Schulz steps (Jordan et al.).
 
-    Unlike ``torch.optim.Muon``, it takes the (kernel, in, out) weights of a convolution.
+    ``torch.optim.Muon`` refuses a convolution's (kernel, in, out) weights, and works in bfloat16, which is
+    many times slower on a CPU without it.
     """
 
     def __init__(self, parameters: list[nn.Parameter], lr: float, weight_decay: float = 0.02) -> None:
@@ -50,3 +51,16 @@ def make_optimizers(model: nn.Module, lr: float, sgd: bool = False) -> list[torc
     matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
     others = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
     return [Muon(matrices, lr), torch.optim.Adam(others, lr, fused=True)]
+
+
+def clip_gradients(model: nn.Module) -> None:
+    nn.utils.clip_grad_norm_(model.parameters(), 10.0, error_if_nonfinite=True)
+
+
+def update(model: nn.Module, optimizers: list[torch.optim.Optimizer], lr: float) -> None:
+    """One step along the clipped gradients, which it clears."""
+    clip_gradients(model)
+    for optimizer in optimizers:
+        optimizer.param_groups[0]["lr"] = lr
+        optimizer.step()
+        optimizer.zero_grad()

@@ -1,9 +1,10 @@
 """How the shipped weights are trained."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.data.recorded import Submaps
@@ -22,10 +23,12 @@ class Recipe:
     save_seconds: float = 60.0
     seed: int = 0
     sgd: bool = False  # The paper's optimiser, in place of Muon.
+    balanced: bool = False  # The paper's losses for the two scores, in place of plain cross-entropy.
+    batch_size: int = 1  # Pairs in a step, in each process.
 
     def __post_init__(self) -> None:
-        if min(vars(self).values()) < 0 or not min(self.steps, self.validation_pairs):
-            raise InputError("no setting can be negative, and steps and validation_pairs cannot be zero")
+        if min(vars(self).values()) < 0 or not min(self.steps, self.validation_pairs, self.batch_size):
+            raise InputError("no setting can be negative, nor steps, validation_pairs or batch_size zero")
 
     def learning_rate_at(self, step: int) -> float:
         """A short warm-up, a plateau, and a straight fall over the last 60 %."""
@@ -34,11 +37,11 @@ class Recipe:
 
 RECIPES = {
     "compact": (APredatorConfig(), Recipe()),
-    "paper": (APredatorConfig.paper(), Recipe()),
+    "paper": (APredatorConfig.paper(), Recipe(balanced=True)),
     # Ten times Dotson-east's 36,300 training pairs. The paper gives neither a length nor a rate.
     "dotson": (
         APredatorConfig.paper(),
-        Recipe(363_000, 5e-3, 0.0, procedural_terrains=0, save_seconds=600.0, sgd=True),
+        Recipe(363_000, 5e-3, 0.0, procedural_terrains=0, save_seconds=600.0, sgd=True, balanced=True),
     ),
 }
 
@@ -52,16 +55,16 @@ def named_recipe(name: str) -> tuple[APredatorConfig, Recipe]:
 def changed(config: APredatorConfig, recipe: Recipe, setting: str) -> tuple[APredatorConfig, Recipe]:
     """With one ``name=value`` of either."""
     name, _, text = setting.partition("=")
-    kind = type((asdict(config) | asdict(recipe)).get(name))
-    if kind not in (bool, int, float, str):
+    kinds: dict[str, Any] = {field.name: field.type for owner in (config, recipe) for field in fields(owner)}
+    if name not in kinds:
         raise InputError(f"{name} is not a setting that can be changed")
     try:
-        value = text if kind is str else json.loads(text.lower())
-    except ValueError:
-        value = None
-    if type(value) not in (kind, int if kind is float else kind):
-        raise InputError(f"{name} takes a value of type {kind.__name__}, not {text!r}")
-    change: dict[str, Any] = {name: value}
+        items = text.strip("()[]").replace(",", " ").split()
+        change = {
+            name: TypeAdapter(kinds[name]).validate_python(items if kinds[name] == tuple[int, ...] else text)
+        }
+    except ValidationError as error:
+        raise InputError(f"{name} cannot be {text}: {error.errors()[0]['msg'].lower()}") from error
     return (
         (config, replace(recipe, **change)) if hasattr(recipe, name) else (replace(config, **change), recipe)
     )

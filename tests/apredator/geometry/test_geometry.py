@@ -73,7 +73,8 @@ def test_turning_a_pyramid_equals_turning_the_cloud():
     source, target = survey(), survey(west=50)
     turned = build_pyramid(source, target, APredatorConfig()).turned(np.pi / 2)
     rebuilt = build_pyramid(move(source, rigid(np.pi / 2)), target, APredatorConfig())
-    tables = [np.column_stack([pyramid.levels[0].points, pyramid.features]) for pyramid in (turned, rebuilt)]
+    levels = turned.level(0), rebuilt.level(0)
+    tables = [np.column_stack([level.pos, level.slopes.flatten(1), level.scalars]) for level in levels]
     first, second = (table[np.lexsort(table[:, :3].round(3).T[::-1])] for table in tables)
     np.testing.assert_allclose(first, second, atol=1e-4)
 

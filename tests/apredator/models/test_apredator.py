@@ -3,15 +3,20 @@ import json
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import instance_norm, leaky_relu
+from torch.nn.functional import instance_norm, leaky_relu, normalize
+from torch_geometric.data import Batch, Data
 
+from tests.apredator.nn.test_habits import NoFloat64OnTheDevice
 from tests.apredator.seabeds import survey
 from tp3d_apredator import AKPConv, APredator, APredatorConfig, InputError
-from tp3d_apredator.geometry.neighbours import Neighbours
+from tp3d_apredator.geometry.pyramid import build_pyramid
 from tp3d_apredator.geometry.transforms import move, rigid
-from tp3d_apredator.models.apredator import SHIPPED_WEIGHTS
+from tp3d_apredator.models.apredator import SHIPPED_WEIGHTS, Description
 from tp3d_apredator.models.blocks import max_pool
 from tp3d_apredator.models.overlap_attention import EdgeConv
+from tp3d_apredator.models.ring import RingContext
+
+OLD = {"frames": "pca", "decoder_convolutions": False, "ring_radius": 0}
 
 
 def test_the_papers_network_has_the_papers_size_and_every_weight_learns():
@@ -53,12 +58,46 @@ def test_descriptors_too_narrow_to_steer_are_named():
         APredatorConfig(descriptor_width=16)
 
 
-def test_a_version_1_config_loads_as_a_network_that_does_not_steer(tmp_path):
-    config = APredatorConfig(first_width=16, harmonics=())
+@pytest.mark.parametrize(("version", "lacks"), [(1, OLD | {"harmonics": (), "pca_radius": 1.0}), (2, OLD)])
+def test_an_older_config_loads_as_the_network_that_it_was(tmp_path, version, lacks):
+    config = APredatorConfig(first_width=16, **lacks)
     APredator(config).save_pretrained(tmp_path)
-    stored = {key: value for key, value in config.to_dict().items() if key != "harmonics"}
-    (tmp_path / "config.json").write_text(json.dumps(stored | {"version": 1}))
+    stored = {key: value for key, value in config.to_dict().items() if key not in lacks}
+    (tmp_path / "config.json").write_text(json.dumps(stored | {"version": version}))
     assert APredator.from_pretrained(tmp_path).config == config
+
+
+@torch.no_grad()
+def test_a_batch_of_pairs_equals_each_pair_alone():
+    model = APredator()
+    sides = [[survey(west=west + i, count=1500, size=(50, 60 + 9 * i)) for i in range(3)] for west in (0, 20)]
+    batches = model(*(Batch.from_data_list([Data(pos=torch.tensor(c)) for c in side]) for side in sides))
+    for index, clouds in enumerate(zip(*sides, strict=True)):
+        for batch, alone in zip(batches, model(*clouds), strict=True):
+            found = [batch[name][batch.batch == index] for name in alone._fields]
+            torch.testing.assert_close(found, list(alone), atol=1e-4, rtol=0)
+
+
+def test_the_network_needs_no_float64_on_its_device():
+    with NoFloat64OnTheDevice():
+        source, _ = APredator().to("meta")(*(survey(west=west, count=700, size=(50, 60)) for west in (0, 20)))
+    assert source.descriptors.is_meta and source.points.is_cpu and source.points.dtype == torch.float64
+
+
+@torch.no_grad()
+def test_the_ring_equals_its_definition_and_steers_exactly():
+    config, cloud = APredatorConfig(ring_radius=3, harmonics=()), survey(count=700, size=(50, 60))
+    pyramid, ring = build_pyramid(cloud, cloud, config), RingContext(1)
+    pos = pyramid.level(0).pos[: pyramid.level(0).sizes[0], :2].float()
+    descriptors, features = torch.randn(2 * len(pos), 32), torch.zeros(2 * len(pos), 1)
+    offsets = pos - pos[:, None]
+    on_ring = torch.isin(offsets.square().sum(2), torch.tensor([81.0, 72.0])) * ring.gate.bias.sigmoid()
+    weights = [on_ring / 8**0.5, *(on_ring * normalize(offsets, dim=2).permute(2, 0, 1) / 2)]
+    own = descriptors[: len(pos)]
+    expected = normalize(torch.cat([own, *(weight @ own for weight in weights)], dim=1))
+    torch.testing.assert_close(ring(descriptors, features, pyramid)[: len(pos)], expected)
+    steered = APredator(config).steer(Description(pos, expected, None, None), 0.7).descriptors
+    torch.testing.assert_close(ring(descriptors, features, pyramid.turned(0.7))[: len(pos)], steered)
 
 
 def test_edge_conv_equals_its_definition():
@@ -71,8 +110,7 @@ def test_edge_conv_equals_its_definition():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_max_pool(dtype):
     x = torch.tensor([[1, -5], [3, -7], [-2, -1]], dtype=dtype)
-    graph = Neighbours(np.array([0, 2, 2, 4]), np.array([0, 1, 1, 2], np.int32))
-    assert max_pool(x, graph).tolist() == [[3, -5], [0, 0], [3, -1]]
+    assert max_pool(x, torch.tensor([[0, 1, 1, 2], [0, 0, 2, 2]]), 3).tolist() == [[3, -5], [0, 0], [3, -1]]
 
 
 def test_saving_and_loading_keep_the_weights_and_the_random_state(tmp_path):
@@ -87,7 +125,7 @@ def test_saving_and_loading_keep_the_weights_and_the_random_state(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 3}, "version"), ({"colour": 1}, "colour"), ({"first_width": 32}, "another config")],
+    [({"version": 4}, "version"), ({"colour": 1}, "colour"), ({"first_width": 32}, "another config")],
 )
 def test_loading_is_strict(tmp_path, change, message):
     model = APredator(APredatorConfig(first_width=16))

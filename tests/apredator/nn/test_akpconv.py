@@ -1,5 +1,6 @@
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch_geometric.nn import MessagePassing, Sequential
 from tests.apredator.dense import dense_convolution, padded_neighbours
 from tp3d_apredator import AKPConv, KPConv
 from tp3d_apredator.nn import sparse_convolution
+from tp3d_apredator.nn.akpconv import as_matrix
 from tp3d_apredator.nn.linear import linear
 
 UTM = torch.tensor([500_000.1, 6_500_000.7, -3000.3], dtype=torch.float64)
@@ -43,10 +45,11 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize("layer", [AKPConv, KPConv])
-@given(seed=st.integers(0, 10**6), radius=st.floats(4, 9))
-def test_outputs_and_gradients_equal_the_dense_equations(layer, seed, radius):
+@pytest.mark.parametrize("layer", [AKPConv, partial(AKPConv, frames="stretch"), KPConv])
+@given(seed=st.integers(0, 10**6), radius=st.floats(5, 9), fuse=st.booleans())
+def test_outputs_and_gradients_equal_the_dense_equations(layer, seed, radius, fuse):
     pos, conv = cloud(seed=seed), layer(5, 7, radius)
+    conv.fuse = fuse
     x = torch.randn(len(pos), 5, requires_grad=True)
     neighbours = padded_neighbours(edges(pos, pos, radius), len(pos), len(pos))
     results = []
@@ -62,12 +65,13 @@ def test_a_case_worked_by_hand():
     assert out.flatten().tolist() == [3 * (1 + 10 / 2) / 2, 3 * (1 / 2 + 10) / 2]
 
 
-@pytest.mark.parametrize("signs", ["neighbourhood", "world"])
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("options", [{}, {"signs": "world"}, {"frames": "stretch"}], ids=str)
 @pytest.mark.parametrize("name", AWKWARD)
-def test_edge_order_batch_and_utm_change_nothing(name, signs):
-    pos, conv = AWKWARD[name], AKPConv(4, 6, signs=signs)
+def test_path_edge_order_batch_and_utm_change_nothing(name, options, fuse):
+    pos, conv = AWKWARD[name], AKPConv(4, 6, **options)
     x = torch.randn(len(pos), 4)
-    expected = conv(x, pos)
+    expected, conv.fuse = conv(x, pos), fuse
     graph = edges(pos, pos, 4.2500001)
     other = cloud(50, seed=1) / 5
     batch = torch.tensor([0] * len(other) + [1] * len(pos))
@@ -129,7 +133,19 @@ def test_the_edge_by_edge_path_agrees(normalization):
     conv.fuse = False
     conv.register_message_forward_hook(lambda _module, _inputs, out: messages.append(out.shape))
     torch.testing.assert_close(conv(x, pos), fused, atol=1e-5, rtol=1e-4)
-    assert messages == [(edges(pos, pos).shape[1], 15, 4)]
+    assert [shape[1:] for shape in messages] == [(15, 4)]
+    matrix = as_matrix(*conv.influence(pos, pos, edges(pos, pos))[:2], 300, 300)  # As on CUDA.
+    conv.fuse = True
+    torch.testing.assert_close(conv.convolve(x, matrix), fused, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("frames", ["pca", "stretch"])
+@pytest.mark.parametrize("name", ["scattered", "flat grid"])
+def test_float32_frames_agree_with_the_fast_paths_float64(name, frames):
+    pos, conv = (AWKWARD[name] / 0.85).float(), AKPConv(4, 6, frames=frames)
+    x = torch.randn(len(pos), 4)
+    expected, conv.fuse = conv(x, pos), False
+    torch.testing.assert_close(conv(x, pos), expected, atol=2e-4, rtol=0)
 
 
 def test_the_fused_path_runs_in_training():
@@ -180,6 +196,8 @@ def test_it_drops_into_models():
     ("call", "message"),
     [
         (lambda: AKPConv(4, 6, radius=0), "positive"),
+        (lambda: AKPConv(-2, 6), "positive"),
+        (lambda: AKPConv(4, 6, frames="round"), "frames"),
         (lambda: AKPConv(4, 6, signs="up"), "signs"),
         (lambda: AKPConv(4, 6)(torch.ones(300, 5), cloud()), "x must be"),
         (lambda: AKPConv(1, 6)(None, cloud()[:, :2]), "pos must be"),

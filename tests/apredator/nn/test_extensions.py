@@ -46,6 +46,7 @@ def test_the_edge_by_edge_path_agrees_with_torch_scatter():
     conv.fuse = False
     conv.register_message_forward_hook(lambda _module, _inputs, out: messages.append(out))
     torch.testing.assert_close(conv(X, POS), expected)
-    summed = torch_scatter.scatter_sum(messages[0], edges[1].sort().values, dim=0)
+    targets = edges[1].sort().values
+    summed = torch_scatter.scatter_sum(messages[0], torch.cat([targets, torch.arange(900)]), dim=0)
     torch.testing.assert_close(summed.flatten(1) @ conv.weight.flatten(0, 1), expected)
     assert torch_geometric.typing.WITH_TORCH_SCATTER

@@ -1,25 +1,39 @@
 import numpy as np
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.geometry.neighbours import radius_neighbours
+from tp3d_apredator.nn.cpu_influence import offset_moments
 from tp3d_apredator.nn.frames import affine_frames
 from tp3d_apredator.nn.kernel_points import kernel_points
 
+SPREADS = st.tuples(*[st.sampled_from([0.0, 1e-3, 0.3, 1.0])] * 3)
 
-@given(st.integers(0, 10**6), st.tuples(*[st.sampled_from([0.0, 1e-3, 0.3, 1.0])] * 3), st.booleans())
-def test_a_frame_is_a_proper_square_root_of_the_scaled_covariance(seed, spreads, world_signs):
+
+def frame_and_covariance(seed, spreads, frames, signs):
     rng = np.random.default_rng(seed)
     points = rng.normal(size=(12, 3)) * spreads @ Rotation.from_rotvec(rng.normal(size=3)).as_matrix()
-    frame = affine_frames(points, points[:1], radius_neighbours(points, points[:1], 100), 5e-6, world_signs)[
-        0
-    ]
-    covariance = np.cov(points.T, bias=True)
+    moments = offset_moments(points, points[:1], radius_neighbours(points, points[:1], 100), 4.25)
+    return affine_frames(torch.from_numpy(moments), frames, signs)[0].numpy(), np.cov(points.T, bias=True)
+
+
+@given(st.integers(0, 10**6), SPREADS, st.sampled_from(["neighbourhood", "world"]))
+def test_a_frame_is_a_proper_square_root_of_the_scaled_covariance(seed, spreads, signs):
+    frame, covariance = frame_and_covariance(seed, spreads, "pca", signs)
     expected = covariance / (np.linalg.eigvalsh(covariance)[1] + 5e-6)
     np.testing.assert_allclose(frame @ frame.T, expected, atol=1e-5 * (1 + np.abs(expected).max()))
-    assert np.linalg.det(frame.astype(float)) > -1e-6
+    assert np.linalg.det(frame) > -1e-6
+
+
+@given(st.integers(0, 10**6), SPREADS)
+def test_a_stretch_lengthens_the_first_axis_and_turns_nothing(seed, spreads):
+    frame, covariance = frame_and_covariance(seed, spreads, "stretch", "world")
+    variances, axes = np.linalg.eigh(covariance)
+    stretch = min(np.sqrt((variances[2] + 5e-6) / (variances[1] + 5e-6)), 3)
+    np.testing.assert_allclose(frame @ axes, axes * (1, 1, stretch), atol=1e-6)
 
 
 def test_kernel_points_are_a_centre_and_an_even_shell():

@@ -36,9 +36,10 @@ def train(tmp_path, monkeypatch):
     return train
 
 
-def test_the_documented_line_trains_validates_and_converts(tmp_path):
+def test_the_documented_line_trains_on_batches_from_a_worker_validates_and_converts(tmp_path):
     commands = Path(sys.executable).parent
-    subprocess.run([commands / "tp3d-train", *SMOKE], cwd=tmp_path, check=True)
+    batches = "training.batch_size=2", "training.num_workers=1"
+    subprocess.run([commands / "tp3d-train", *SMOKE, *batches], cwd=tmp_path, check=True)
     stored = torch.load(tmp_path / "APredator.pt", weights_only=True)
     assert [row["epoch"] for row in stored["stats"]["val"]] == [1, 2]
     assert {"recall", "rre", "rte", "feature_match_recall", "loss_circle"} <= stored["stats"]["val"][0].keys()
@@ -56,6 +57,12 @@ def test_plain_predator_resumes_to_the_weights_of_an_unbroken_run(train):
     assert not any(isinstance(module, AKPConv) for module in whole.modules())
     assert not torch.equal(model_in(first).head.weight, whole.head.weight)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())
+
+
+def test_a_run_from_before_configs_had_a_version_resumes_as_the_network_that_it_was(train):
+    first = train("first", "~models.APredator.config_version", "training.epochs=2", "data.validation_pairs=1")
+    resumed = model_in(train("second", f"training.checkpoint_dir={first.parent}"))
+    assert (resumed.config.frames, resumed.ring, len(resumed.refiners)) == ("pca", None, 0)
 
 
 def test_the_shipped_weights_are_fine_tuned_on_lines_and_still_register(train, tmp_path):

@@ -2,23 +2,46 @@ import math
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch_geometric.loader import DataLoader
 
 from tp3d_apredator import APredator, APredatorConfig, InputError
+from tp3d_apredator.config import ADDED_FIELDS
 from tp3d_apredator.data.terrain import Terrain, procedural_terrain
 from tp3d_apredator.training import samples
 from tp3d_apredator.training.learner import Learner
 from tp3d_apredator.training.loop import Trainee, train
 from tp3d_apredator.training.losses import balanced_cross_entropy, circle_loss
-from tp3d_apredator.training.recipe import Recipe, split_terrains, training_seabeds
+from tp3d_apredator.training.optimizer import clip_gradients
+from tp3d_apredator.training.recipe import Recipe, changed, split_terrains, training_seabeds
 
 TINY = APredatorConfig(first_width=16, decoder_widths=(32, 32), attention_width=16)
 RECIPE = Recipe(steps=6, procedural_terrains=1, validation_pairs=2)
+
+
+def run_script(folder, call):
+    imports = (
+        "from pathlib import Path\nfrom tp3d_apredator.training.loop import APredatorConfig, Recipe, train"
+    )
+    (folder / "script.py").write_text(f"{imports}\n{call}")
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "script.py"], cwd=folder, env=environment, check=True, timeout=300)
+
+
+@contextmanager
+def single_thread():
+    """Sums round differently on more threads, which changes max pooling's winners and so the gradient."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_circle_loss_equals_equations_3_and_4():
@@ -73,14 +96,41 @@ def test_the_time_budget_stops_a_run_and_another_run_cannot_take_its_folder(tmp_
         train([], tmp_path, TINY, RECIPE)
 
 
-def test_a_checkpoint_with_a_version_1_config_resumes(tmp_path):
-    train([], tmp_path, replace(TINY, harmonics=()), replace(RECIPE, steps=2))
-    checkpoint = torch.load(tmp_path / "checkpoint.pt")
-    del checkpoint["config"]["harmonics"], checkpoint["config"]["pca_radius"], checkpoint["sgd"]
-    checkpoint["config"]["version"] = 1
-    torch.save(checkpoint, tmp_path / "checkpoint.pt")
-    assert train([], tmp_path, TINY, RECIPE)["step"] == 6
-    assert APredator.from_pretrained(tmp_path).config.harmonics == ()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_version_1_checkpoint_resumes_under_todays_defaults_as_it_began(tmp_path, version):
+    lacks = ADDED_FIELDS[3] | (ADDED_FIELDS[2] if version == 1 else {})
+    config, recipe = replace(TINY, **lacks), replace(RECIPE, steps=3, balanced=True)
+    train([], tmp_path / "whole", config, recipe)
+    train([], tmp_path / "old", config, recipe, minutes=1e-5)
+    checkpoint = torch.load(tmp_path / "old/checkpoint.pt") | {"version": 1}
+    del checkpoint["sgd"], checkpoint["balanced"], checkpoint["batch_size"]
+    kept = {name: value for name, value in checkpoint["config"].items() if name not in lacks}
+    torch.save(checkpoint | {"config": kept | {"version": version}}, tmp_path / "old/checkpoint.pt")
+    for minutes in (1e-5, None):
+        train([], tmp_path / "old", TINY, replace(recipe, balanced=False), minutes)
+    whole, old = (APredator.from_pretrained(tmp_path / name) for name in ("whole", "old"))
+    assert old.config == config
+    torch.testing.assert_close(old.state_dict(), whole.state_dict())
+
+
+def test_workers_need_no_main_guard_and_change_nothing(tmp_path):
+    recipe = replace(RECIPE, steps=2, batch_size=2)
+    run_script(tmp_path, f"train([], Path('run'), {TINY!r}, {recipe!r}, workers=1)")
+    with single_thread():
+        train([], tmp_path / "alone", TINY, recipe)
+    weights = [APredator.from_pretrained(tmp_path / name).state_dict() for name in ("run", "alone")]
+    torch.testing.assert_close(*weights)
+
+
+def test_settings_take_their_fields_types():
+    settings = TINY, RECIPE
+    for setting in ("sgd=True", "learning_rate=1e-2", "frames=pca", "harmonics=()", "decoder_widths=8,16"):
+        settings = changed(*settings, setting)
+    config = replace(TINY, frames="pca", harmonics=(), decoder_widths=(8, 16))
+    assert settings == (config, replace(RECIPE, sgd=True, learning_rate=0.01))
+    for setting in ("steps=1.5", "frames=round", "sgd", "colour=red"):
+        with pytest.raises(InputError, match=setting.partition("=")[0]):
+            changed(TINY, RECIPE, setting)
 
 
 def test_a_line_that_runs_aground_is_drawn_again(monkeypatch):
@@ -91,7 +141,7 @@ def test_a_line_that_runs_aground_is_drawn_again(monkeypatch):
             samples, name, lambda *a, draw=draw: first_tries.pop() if first_tries else draw(*a)
         )
     sample = samples.Samples([procedural_terrain(0)], TINY, 0, range(1))[0]
-    assert not first_tries and len(sample.truths[0].anchors) >= 16
+    assert not first_tries and len(sample.labels.truths[0].anchors) >= 16
 
 
 def test_validation_terrain_is_never_trained_on():
@@ -99,24 +149,16 @@ def test_validation_terrain_is_never_trained_on():
     assert [t.name for t in training] == list("12346") and [t.name for t in held_out] == list("05")
 
 
-def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path, request):
-    # Sums round differently on more threads, which changes max pooling's winners and so the gradient.
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)
+def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path):
     recipe = replace(RECIPE, steps=1, sgd=True)
-    (tmp_path / "script.py").write_text(
-        "from pathlib import Path\n"
-        "from tp3d_apredator.training.loop import APredatorConfig, Recipe, train\n"
-        f"train([], Path('run'), {TINY!r}, {recipe!r}, devices=2)"
-    )
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, check=True, timeout=300)
+    run_script(tmp_path, f"train([], Path('run'), {TINY!r}, {recipe!r}, devices=2)")
     learner, pairs = (
         Learner(TINY, recipe),
         samples.Samples(training_seabeds([], recipe)[0], TINY, 0, range(2)),
     )
-    sum(learner(pairs[index])[0]["total"] / 2 for index in range(2)).backward()
-    learner.clip_gradients()
+    with single_thread():
+        sum(learner(pair)[0]["total"] / 2 for pair in DataLoader(pairs)).backward()
+    clip_gradients(learner)
     momenta = torch.load(tmp_path / "run/checkpoint.pt")["optimizers"][0]["state"]
     for index, parameter in enumerate(learner.parameters()):
         torch.testing.assert_close(momenta[index]["momentum_buffer"], parameter.grad, atol=1e-3, rtol=1e-2)
@@ -124,8 +166,8 @@ def test_two_processes_step_on_the_mean_gradient_of_two_pairs(tmp_path, request)
 
 @pytest.mark.parametrize(("blocks", "matters"), [(0, False), (1, True)])
 def test_the_pca_radius_acts_on_anisotropic_blocks_alone(blocks, matters):
-    sample = samples.Samples([procedural_terrain(0)], TINY, 0, range(1))[0]
+    (sample,) = DataLoader(samples.Samples([procedural_terrain(0)], TINY, 0, range(1)))
     configs = (replace(TINY, anisotropic_blocks=blocks, pca_radius=scale) for scale in (1.0, 1 + 1e-9, 2.0))
-    usual, nearly, wider = (Learner(config, RECIPE)(sample)[1][0].descriptors for config in configs)
+    usual, nearly, wider = (Learner(config, RECIPE)(sample)[1][0][0].descriptors for config in configs)
     torch.testing.assert_close(nearly, usual, atol=1e-3, rtol=0)
     assert torch.allclose(wider, usual, atol=1e-3) != matters

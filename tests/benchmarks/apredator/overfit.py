@@ -4,10 +4,11 @@ python -m tests.benchmarks.apredator.overfit
 """
 
 import numpy as np
+from torch_geometric.loader import DataLoader
 
 from tp3d_apredator.data.terrain import procedural_terrain
 from tp3d_apredator.training.learner import Learner
-from tp3d_apredator.training.optimizer import make_optimizers
+from tp3d_apredator.training.optimizer import make_optimizers, update
 from tp3d_apredator.training.recipe import named_recipe
 from tp3d_apredator.training.samples import Samples
 
@@ -17,15 +18,13 @@ STEPS = 240
 def main():
     config, recipe = named_recipe("dotson")
     learner = Learner(config, recipe)
-    (optimizer,) = make_optimizers(learner, recipe.learning_rate, recipe.sgd)
+    optimizers = make_optimizers(learner, recipe.learning_rate, recipe.sgd)
     pairs, recent = Samples([procedural_terrain(0)], config, 0, range(2), by_protocol=True), []
-    pairs = [pairs[0], pairs[1]]
+    pairs = list(DataLoader(pairs))
     for step in range(1, STEPS + 1):
         losses, _ = learner(pairs[step % 2])
-        optimizer.zero_grad()
         losses["total"].backward()
-        learner.clip_gradients()
-        optimizer.step()
+        update(learner, optimizers, recipe.learning_rate)
         recent.append((losses["circle"].item(), losses["matched"].item()))
         if step == 2 or step % 10 == 0:
             circle, matched = np.mean(recent[-2:], axis=0)

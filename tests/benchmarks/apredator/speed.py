@@ -23,19 +23,19 @@ CHANNELS = 32
 
 
 def milliseconds(*calls, repeats=9):
-    """Median times, taken in turns so that all meet the same load. Any repeats follow a warm-up."""
+    """Median CPU times, taken in turns so that all meet the same load. Any repeats follow a warm-up."""
     times = np.empty((repeats + 1, len(calls)))
     for repeat, column in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = time.process_time()
         calls[column]()
-        times[repeat, column] = time.perf_counter() - start
+        times[repeat, column] = time.process_time() - start
     return 1000 * np.median(times[bool(repeats) :], axis=0)
 
 
 class LayerProblem:
     """A rolling seabed with about 20 neighbours a point. A cap of 24 keeps the dense padding small."""
 
-    def __init__(self, count):
+    def __init__(self, count, frames="pca"):
         rng = np.random.default_rng(0)
         xy = rng.uniform(0, np.sqrt(count / 0.36), (count, 2))
         xy = xy[np.lexsort((xy[:, 0], xy[:, 1] // 0.88))]  # In ping rows, as a sonar delivers them.
@@ -46,7 +46,7 @@ class LayerProblem:
         self.neighbours = padded_neighbours(self.edge_index, count, count)
         torch.manual_seed(0)
         self.x = torch.randn(count, CHANNELS, requires_grad=True)
-        self.conv = AKPConv(CHANNELS, CHANNELS)
+        self.conv = AKPConv(CHANNELS, CHANNELS, frames=frames)
 
     def ours(self):
         return self.conv(self.x, self.pos, self.edge_index)
@@ -77,12 +77,14 @@ def peak_megabytes(method, backward):
     return resident("VmHWM") - before
 
 
-def layer_against_dense():
-    problem = LayerProblem(14_000)
+def layer_against_dense(frames):
+    problem = LayerProblem(14_000, frames)
     exact = dense_convolution(
         problem.conv, problem.x.double(), *[problem.pos.double()] * 2, problem.neighbours
     )
-    print(f"14,000 points, {problem.edge_index.shape[1] / 14_000:.1f} neighbours, {CHANNELS} channels")
+    print(
+        f"{frames}: 14,000 points, {problem.edge_index.shape[1] / 14_000:.1f} neighbours, {CHANNELS} channels"
+    )
     print(f"largest difference from the float64 equations: {(problem.ours() - exact).abs().max():.1e}")
     for backward, name in enumerate(("forward", "forward and backward")):
         ours, dense = milliseconds(passes(problem.ours)[backward], passes(problem.dense)[backward])
@@ -109,15 +111,11 @@ def network_against_dense():
 
     geometries = {}
 
-    def stored_geometry(_conv, sources, targets, graph):  # Padding the graph is not the dense layer's cost.
-        if id(graph) not in geometries:
-            table = padded_neighbours(torch.from_numpy(graph.edge_index()), len(sources), len(targets))
-            geometries[id(graph)] = (
-                torch.from_numpy(sources).float(),
-                torch.from_numpy(targets).float(),
-                table,
-            )
-        return geometries[id(graph)]
+    def stored_geometry(_conv, sources, targets, edges, _pca):  # Padding is not the dense layer's cost.
+        if id(edges) not in geometries:
+            table = padded_neighbours(edges, len(sources), len(targets))
+            geometries[id(edges)] = sources.float(), targets.float(), table
+        return geometries[id(edges)]
 
     def dense_network():
         with patch.multiple(
@@ -133,7 +131,7 @@ def network_against_dense():
         repeats=5,
     )
     agreement = (model.describe(pyramid)[0].descriptors - dense_network()[0].descriptors).abs().median()
-    print(f"levels of {[len(level.points) for level in pyramid.levels]} points")
+    print(f"levels of {[len(level.pos) for level in pyramid.node_stores]} points")
     print(f"median difference of the descriptors: {agreement:.1e}")
     print(f"paper network: {ours:.0f} against {dense:.0f} ms, {dense / ours:.1f}x")
     print(f"its graphs: {graphs:.0f} ms")
@@ -142,6 +140,7 @@ def network_against_dense():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    layer_against_dense()
+    layer_against_dense("pca")
+    layer_against_dense("stretch")
     network_against_dense()
     layer_scaling()

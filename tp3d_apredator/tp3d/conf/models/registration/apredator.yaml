@@ -4,6 +4,7 @@ models:
     class: apredator.APredatorModel
     conv_type: MESSAGE_PASSING
     preset: compact  # a recipe of `apredator train`, for its network and its losses
+    config_version: 3
     network: {}  # fields of APredatorConfig to change
     weights: null  # a folder to start from, or `shipped`
     seed: 0
