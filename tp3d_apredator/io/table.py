@@ -47,7 +47,7 @@ class Block:
         cells = pc.ascii_ltrim(rows.values, _PADDING)
         self._starts = np.cumsum(lengths(rows.values) + 1) - line - 1 - lengths(cells)
         self._cells = pc.ascii_rtrim(cells, _PADDING)
-        if separator == BLANKS:
+        if separator == BLANKS and not lengths(self._cells).all():
             kept = lengths(pc.ascii_rtrim_whitespace(rows.values)) > 0
             self._cells, self._starts, line = self._cells.filter(kept), self._starts[kept], line[kept]
         if masked != self.bytes:
@@ -118,10 +118,10 @@ class Table:
         dotted = cells
         if self.mark == ",":
             dotted = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        plain = lengths(cells) > 0
-        with suppress(pa.ArrowInvalid):
-            values[plain] = dotted.filter(plain).cast(pa.float64())
+        if not lengths(cells).any():
             return values, is_other
+        with suppress(pa.ArrowInvalid):
+            return np.array(dotted.cast(pa.float64())), is_other
         plain = np.asarray(pc.match_substring_regex(dotted.view(pa.binary()), f"^({_PLAIN})$"))
         values[plain] = dotted.filter(plain).cast(pa.float64())
         odd = cells.filter(~plain).dictionary_encode()
@@ -156,7 +156,11 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[Tabl
     heads = {separator: Block(text, separator).rows() for separator in _SEPARATORS}
 
     def fit(separator: str) -> int:
-        is_named = any(is_header(row) for row in heads[separator] if not is_data(row))
+        is_named = any(
+            is_header(row)
+            for row in heads[separator]
+            if re.search("[a-zA-Z]", "".join(row)) and not is_data(row)
+        )
         return (sum(map(is_data, heads[separator])) + is_named) * (1 + is_named)
 
     table = Table(path, encoding, max(heads, key=fit))
@@ -175,7 +179,7 @@ def is_number(text: str) -> bool:
 
 
 def is_data(row: list[str]) -> bool:
-    return sum(map(is_number, row)) >= 3 and not COMMENT.match(row[0])
+    return len(row) >= 3 and sum(map(is_number, row)) >= 3 and not COMMENT.match(row[0])
 
 
 def words(title: str) -> list[str]:

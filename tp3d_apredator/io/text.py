@@ -52,7 +52,7 @@ def rewrite_text(
             rows = slice(done, done := done + len(xyz))
             if len(new[rows]) != len(xyz):
                 raise InputError(f"{path} changed while it was being rewritten")
-            changed = (new[rows] != old[rows]) & np.isfinite(new[rows]).all(axis=1, keepdims=True)
+            changed = (new[rows] != old[rows]) & np.isfinite(new[rows] @ np.ones((3, 1)))
             starts, ends, numbers = [], [], []
             for axis, (column, moved) in enumerate(zip(layout.columns, changed.T, strict=True)):
                 values = new[rows, axis][moved] / (layout.z_unit if axis == 2 else 1)
@@ -83,8 +83,11 @@ def _soundings(layout: Layout) -> Iterator[tuple[Block, list[pa.Array], np.ndarr
                 )
                 raise table.fault(block.lines[row], problem)
         kept = ~has_word & (sum(map(lengths, cells)) > 0)
-        block.keep(kept)
-        yield block, [column.filter(kept) for column in cells], xyz.compress(kept, 0) * (1, 1, layout.z_unit)
+        if not kept.all():
+            block.keep(kept)
+            cells, xyz = [column.filter(kept) for column in cells], xyz[kept]
+        xyz[:, 2] *= layout.z_unit
+        yield block, cells, xyz
 
 
 def _printed(values: np.ndarray, like: pa.Array, mark: str) -> pa.Array:
@@ -92,9 +95,11 @@ def _printed(values: np.ndarray, like: pa.Array, mark: str) -> pa.Array:
     had = (lengths(like) - points - 1)[points >= 0].max(initial=0)
     places = int(np.clip(had, _FEWEST_DECIMALS, _MOST_DECIMALS))
     units = np.rint(values * 10**places).astype(np.int64)
-    digits = pc.ascii_lpad(pa.array(abs(units)).cast(pa.string()), places + 1, "0")
-    unsigned = pc.binary_replace_slice(digits, -places, -places, mark)
-    return pc.binary_join_element_wise(pc.if_else(units < 0, "-", ""), unsigned, "")
+    digits = pa.array(units).cast(pa.string())
+    if (abs(units) < 10**places).any():
+        padded = pc.ascii_lpad(pc.ascii_ltrim(digits, "-"), places + 1, "0")
+        digits = pc.binary_join_element_wise(pc.if_else(units < 0, "-", ""), padded, "")
+    return pc.binary_replace_slice(digits, -places, -places, mark)
 
 
 def _spliced(text: bytes, starts: np.ndarray, ends: np.ndarray, inserts: pa.Array) -> bytes:
