@@ -51,7 +51,9 @@ def _are_markers(points: np.ndarray, lost: np.ndarray) -> np.ndarray:
     if len(steps := np.diff(np.unique(others))):
         near = max(2 * np.median(steps), 0.02 * np.ptp(np.quantile(others, (0.1, 0.9))))
         for marker in np.unique(z[suspects]):
-            marked |= (z == marker) & (np.quantile(np.abs(others - marker), 0.002) > near)
+            is_floor = marker == 0 and np.mean(z == 0) > 0.5  # As in a model of a tank.
+            if not is_floor and np.quantile(np.abs(others - marker), 0.002) > near:
+                marked |= z == marker
     return marked
 
 

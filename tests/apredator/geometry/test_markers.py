@@ -22,6 +22,12 @@ def test_a_seabed_that_reaches_a_markers_value_keeps_it(depths):
     assert are_placed(seabed(*depths).round()).all()
 
 
+def test_a_level_floor_at_zero_is_seabed():
+    points = seabed(6, 5)
+    points[500:, 2] = 0
+    assert are_placed(points).all()
+
+
 def test_rows_of_zeros_are_lost_beams_however_many():
     points = seabed(5, -5)
     points[:2000] = 0
