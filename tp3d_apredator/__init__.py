@@ -1,5 +1,6 @@
 """A-KPConv for PyG, and A-Predator, which registers multibeam sonar submaps at low overlap."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,8 @@ _HOMES = {
 }
 
 ensure_cache_folder()
+# PyG causes this as it loads, whichever module imports it first, and no user can mend it.
+warnings.filterwarnings("ignore", "`torch.jit.script` is not supported", FutureWarning)
 
 
 def __getattr__(name: str) -> Any:

@@ -148,3 +148,8 @@ def test_fine_tuning_starts_from_the_shipped_weights(run):
 def test_help_does_not_wait_for_torch():
     code = "import sys, tp3d_apredator.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_loading_the_demo_prints_no_warning():
+    run = subprocess.run([sys.executable, "-c", "import tp3d_apredator.demo"], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
