@@ -4,6 +4,7 @@ import math
 import warnings
 from typing import Any, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parameter import UninitializedParameter, is_lazy
@@ -11,9 +12,9 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj
 
 from tp3d_apredator.nn import cpu_influence
-from tp3d_apredator.nn.frames import Frames, Signs, affine_frames
+from tp3d_apredator.nn.frames import Frames, Signs
 from tp3d_apredator.nn.graphs import Graph, as_edges, as_neighbours, given_or_radius_graph, on_host
-from tp3d_apredator.nn.influence import Normalization, edge_influences, offset_moments
+from tp3d_apredator.nn.influence import Normalization, affine_frames, edge_influences
 from tp3d_apredator.nn.kernel_points import SHELL, Layout, kernel_points
 from tp3d_apredator.nn.sparse_convolution import sparse_convolution
 
@@ -158,11 +159,12 @@ class KPConv(MessagePassing):
         targets, kernel = target_pos.shape[0], self.kernel_points.float()
         edges, offsets, counted = self._offsets(source_pos, target_pos, edges)
         if self.frames != "rigid":
-            around = edges, offsets, counted
+            near, spans, used = edges, offsets, counted
             if pca_edges is not None:
-                around = self._offsets(source_pos, target_pos, pca_edges)
-            moments = offset_moments(around[1].detach() / self.radius, around[0][1], around[2], targets)
-            frames = affine_frames(moments, self.frames, self.signs)
+                near, spans, used = self._offsets(source_pos, target_pos, pca_edges)
+            frames = affine_frames(
+                spans.detach() / self.radius, near[1], used, targets, self.frames, self.signs
+            )
             # A matrix product would lose its precision under autocast.
             kernel = (frames[:, None] * kernel[:, None]).sum(3)[edges[1]]
         gaps = (offsets[:, None] - kernel) / self.sigma
@@ -187,14 +189,14 @@ class KPConv(MessagePassing):
         sources, targets = on_host(source_pos, target_pos)
         sizes, loops = (len(sources), len(targets)), self.add_self_loops and source_pos is target_pos
         neighbours = as_neighbours(graph, *sizes, loops)
-        kernels = self.kernel_points.float().T[None] / self.sigma
+        kernel, frames = self.kernel_points.float().numpy(), np.eye(3, dtype=np.float32)[None]
         if self.frames != "rigid":
             around = neighbours if pca_graph is None else as_neighbours(pca_graph, *sizes, loops)
-            moments = torch.from_numpy(cpu_influence.offset_moments(sources, targets, around, self.radius))
-            with torch.autocast("cpu", enabled=False):
-                kernels = affine_frames(moments, self.frames, self.signs).float().contiguous() @ kernels[0]
+            frames = cpu_influence.affine_frames(
+                sources, targets, around, self.radius, self.frames, self.signs
+            )
         listed = cpu_influence.list_influences(
-            sources, targets, neighbours, kernels.contiguous().numpy(), self.sigma, self.normalization
+            sources, targets, neighbours, kernel, frames, self.sigma, self.normalization
         )
         with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
             starts, columns, values = map(torch.from_numpy, listed)

@@ -1,34 +1,40 @@
 """The CPU's fast path for ``influence.py``. It lists only non-zero influences: about one in five."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from tp3d_apredator.geometry.neighbours import Neighbours
+from tp3d_apredator.nn.frames import affine_frame
 from tp3d_apredator.nn.influence import INFLUENCE_FLOOR, Normalization
 
 _MAX_ENTRIES = 2**31 - 1
 
 
-def offset_moments(sources: np.ndarray, targets: np.ndarray, graph: Neighbours, radius: float) -> np.ndarray:
-    """(19, targets) means of x, y, z, xx, xy, ... zzz over each target's offsets, in radii."""
-    moments = np.empty((19, len(targets)))
-    _fill_moments(sources, targets, graph.starts, graph.sources, 1 / radius, moments)
-    return moments
+def affine_frames(
+    sources: np.ndarray, targets: np.ndarray, graph: Neighbours, radius: float, frames: str, signs: str
+) -> np.ndarray:
+    """(targets, 3, 3) matrices that place the kernel."""
+    out = np.empty((len(targets), 3, 3), np.float32)
+    _fill_frames(sources, targets, *graph, 1 / radius, frames == "stretch", signs == "world", out)
+    return out
 
 
 def list_influences(
     sources: np.ndarray,
     targets: np.ndarray,
     graph: Neighbours,
-    kernels: np.ndarray,
+    kernel: np.ndarray,
+    frames: np.ndarray,
     sigma: float,
     normalization: Normalization,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """CSR arrays, with a row for each target's kernel points. ``kernels`` is (targets or 1, 3, kernel)."""
-    size = kernels.shape[2]
+    """CSR arrays, with a row for each target's kernel points. One frame may serve them all."""
+    size, kernel = len(kernel), kernel / np.float32(sigma)
     starts = np.zeros(len(targets) * size + 1, np.int32)
     columns, values = np.empty(0, np.int32), np.empty(0, np.float32)
-    scratch = np.empty((4, np.diff(graph.starts).max(initial=0) + 8), np.float32)
+    scratch = tuple(np.zeros((4, np.diff(graph.starts).max(initial=0) + 8), np.float32))
     capacity, done = min(4, size) * len(graph.sources) + 1, 0
     while done < len(targets):
         if len(columns) == _MAX_ENTRIES:
@@ -36,7 +42,7 @@ def list_influences(
         filled = starts[done * size]
         columns, values = (_grown(old[:filled], min(capacity, _MAX_ENTRIES)) for old in (columns, values))
         done = _fill_rows(
-            sources, targets, graph.starts, graph.sources, kernels, 1 / sigma,
+            sources, targets, *graph, kernel, frames, 1 / sigma,
             normalization == "count", normalization == "influence", done, scratch, starts, columns, values,
         )  # fmt: skip
         capacity *= 2
@@ -51,14 +57,16 @@ def _grown(array: np.ndarray, size: int) -> np.ndarray:
 
 # These loops allocate nothing and call no NumPy function, either of which multiplies Numba's compile time.
 # Unsigned indices spare its test for negative ones.
-@njit(cache=True, error_model="numpy")
-def _fill_moments(
+@njit(cache=True, fastmath=True, error_model="numpy")
+def _fill_frames(
     sources: np.ndarray,
     targets: np.ndarray,
     edge_starts: np.ndarray,
     members: np.ndarray,
     scale: float,
-    moments: np.ndarray,
+    stretch: bool,
+    world_signs: bool,
+    out: np.ndarray,
 ) -> None:
     for target in range(len(targets)):
         mx = my = mz = xx = xy = xz = yy = yz = zz = 0.0
@@ -73,11 +81,16 @@ def _fill_moments(
             xx, xy, xz, yy, yz, zz = xx + a, xy + d, xz + x * z, yy + b, yz + y * z, zz + c
             xxx, xxy, xxz, xyy, xyz = xxx + a * x, xxy + a * y, xxz + a * z, xyy + b * x, xyz + d * z
             xzz, yyy, yyz, yzz, zzz = xzz + c * x, yyy + b * y, yyz + b * z, yzz + c * y, zzz + c * z
-        sums = mx, my, mz, xx, xy, xz, yy, yz, zz, xxx, xxy, xxz, xyy, xyz, xzz, yyy, yyz, yzz, zzz
         count = edge_starts[target + 1] - edge_starts[target]
-        share = 1 / count if count else 0.0
-        for term in range(19):
-            moments[term, target] = sums[term] * share
+        s = 1 / count if count else 0.0
+        moments: Any = (
+            mx * s, my * s, mz * s, xx * s, xy * s, xz * s, yy * s, yz * s, zz * s,
+            xxx * s, xxy * s, xxz * s, xyy * s, xyz * s, xzz * s, yyy * s, yyz * s, yzz * s, zzz * s,
+        )  # fmt: skip
+        columns = affine_frame(moments, stretch, world_signs, True)
+        for row in range(3):
+            for column in range(3):
+                out[target, row, column] = columns[column][row]
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
@@ -86,37 +99,41 @@ def _fill_rows(
     targets: np.ndarray,
     edge_starts: np.ndarray,
     members: np.ndarray,
-    kernels: np.ndarray,
+    kernel: np.ndarray,
+    frames: np.ndarray,
     scale: float,
     by_count: bool,
     by_influence: bool,
     first_target: int,
-    scratch: np.ndarray,
+    scratch: tuple[np.ndarray, ...],
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
 ) -> int:
     """Fill rows until the arrays are full, and return the first target left. Lengths are in sigmas."""
-    size, one = kernels.shape[2], np.float32(1)
+    size, one = len(kernel), np.float32(1)
+    xs, ys, zs, squares = scratch
     filled = np.uint64(starts[first_target * size])
     for target in range(first_target, len(targets)):
-        first, count = (
-            np.uint64(edge_starts[target]),
-            np.uint64(edge_starts[target + 1] - edge_starts[target]),
-        )
+        first = np.uint64(edge_starts[target])
+        count = np.uint64(edge_starts[target + 1]) - first
         if filled + count * size >= len(values):
             return target
         for j in range(count):
-            for axis in range(3):
-                scratch[axis, j] = (
-                    sources[np.uint32(members[first + j]), axis] - targets[target, axis]
-                ) * scale
-        target_start, own = filled, target % len(kernels)
+            source = np.uint32(members[first + j])
+            xs[j] = (sources[source, 0] - targets[target, 0]) * scale
+            ys[j] = (sources[source, 1] - targets[target, 1]) * scale
+            zs[j] = (sources[source, 2] - targets[target, 2]) * scale
+        target_start, own = filled, target if len(frames) > 1 else 0
         for m in range(size):
-            x, y, z = kernels[own, 0, m], kernels[own, 1, m], kernels[own, 2, m]
+            a, b, c = kernel[m, 0], kernel[m, 1], kernel[m, 2]
+            x = frames[own, 0, 0] * a + frames[own, 0, 1] * b + frames[own, 0, 2] * c
+            y = frames[own, 1, 0] * a + frames[own, 1, 1] * b + frames[own, 1, 2] * c
+            z = frames[own, 2, 0] * a + frames[own, 2, 1] * b + frames[own, 2, 2] * c
+            for j in range((count + np.uint64(7)) & ~np.uint64(7)):  # Whole SIMD vectors.
+                squares[j] = (xs[j] - x) * (xs[j] - x) + (ys[j] - y) * (ys[j] - y) + (zs[j] - z) * (zs[j] - z)
             for j in range(count):
-                dx, dy, dz = scratch[0, j] - x, scratch[1, j] - y, scratch[2, j] - z
-                squared = dx * dx + dy * dy + dz * dz
+                squared = squares[j]
                 columns[filled], values[filled] = members[first + j], squared
                 filled += np.uint64(squared < one)
             starts[target * size + m + 1] = filled

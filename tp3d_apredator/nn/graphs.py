@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor, to_edge_index
 
@@ -25,7 +26,7 @@ def given_or_radius_graph(
         return to_edge_index(given)[0].flip(0).long()  # PyG's sparse adjacencies are transposed.
     if given.dim() != 2 or len(given) != 2 or given.is_floating_point():
         raise ValueError(f"edge_index must be (2, E) integers, not {tuple(given.shape)}")
-    return torch.stack([given[0], given[1]]).long()  # A plain tensor, even from an EdgeIndex.
+    return (given.as_tensor() if isinstance(given, EdgeIndex) else given).long()
 
 
 @torch.compiler.disable

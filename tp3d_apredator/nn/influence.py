@@ -9,16 +9,22 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from tp3d_apredator.nn.frames import affine_frame
+
 Normalization = Literal["count", "influence", "none"]
 INFLUENCE_FLOOR = 0.1  # Lets a kernel point fade out as its last neighbour leaves.
 
 
-def offset_moments(offsets: Tensor, target: Tensor, counted: Tensor, targets: int) -> Tensor:
-    """(19, targets) means of x, y, z, xx, xy, ... zzz over each target's (E, 3) offsets."""
+def affine_frames(
+    offsets: Tensor, target: Tensor, counted: Tensor, targets: int, frames: str, signs: str
+) -> Tensor:
+    """(targets, 3, 3) matrices that place the kernel, from (E, 3) offsets in radii."""
     squares = offsets[:, [0, 0, 0, 1, 1, 2]] * offsets[:, [0, 1, 2, 1, 2, 2]]
     cubes = offsets[:, [0, 0, 0, 0, 0, 0, 1, 1, 1, 2]] * squares[:, [0, 1, 2, 3, 4, 5, 3, 4, 5, 5]]
     terms = torch.cat([offsets, squares, cubes], dim=1) * _shares(target, counted, targets)
-    return scatter(terms, target, 0, targets).t().contiguous()
+    moments = scatter(terms, target, 0, targets).t().contiguous()
+    a, b, c = affine_frame(moments, frames == "stretch", signs == "world", offsets.dtype == torch.float64)
+    return torch.stack([a[0], b[0], c[0], a[1], b[1], c[1], a[2], b[2], c[2]], dim=1).view(-1, 3, 3)
 
 
 def edge_influences(

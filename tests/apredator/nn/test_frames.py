@@ -1,13 +1,11 @@
 import numpy as np
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.geometry.neighbours import radius_neighbours
-from tp3d_apredator.nn.cpu_influence import offset_moments
-from tp3d_apredator.nn.frames import affine_frames
+from tp3d_apredator.nn.cpu_influence import affine_frames
 from tp3d_apredator.nn.kernel_points import kernel_points
 
 SPREADS = st.tuples(*[st.sampled_from([0.0, 1e-3, 0.3, 1.0])] * 3)
@@ -16,8 +14,10 @@ SPREADS = st.tuples(*[st.sampled_from([0.0, 1e-3, 0.3, 1.0])] * 3)
 def frame_and_covariance(seed, spreads, frames, signs):
     rng = np.random.default_rng(seed)
     points = rng.normal(size=(12, 3)) * spreads @ Rotation.from_rotvec(rng.normal(size=3)).as_matrix()
-    moments = offset_moments(points, points[:1], radius_neighbours(points, points[:1], 100), 4.25)
-    return affine_frames(torch.from_numpy(moments), frames, signs)[0].numpy(), np.cov(points.T, bias=True)
+    graph = radius_neighbours(points, points[:1], 100)
+    return affine_frames(points, points[:1], graph, 4.25, frames, signs)[0].astype(float), np.cov(
+        points.T, bias=True
+    )
 
 
 @given(st.integers(0, 10**6), SPREADS, st.sampled_from(["neighbourhood", "world"]))
