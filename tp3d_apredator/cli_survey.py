@@ -1,0 +1,43 @@
+"""The ``apredator adjust`` command. Heavy imports wait until it runs, so that help is quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def adjust(
+    lines: Annotated[list[Path], typer.Argument(metavar="LINE...", help="In the order run, or with times.")],
+    out: Annotated[Path, typer.Option(help="Folder for the lines and the report; a run there is resumed.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    fixed: Annotated[list[Path] | None, typer.Option(help="A line that must not move; repeatable.")] = None,
+    max_shift: Annotated[float | None, typer.Option(help="How far two passes may be misplaced.")] = None,
+    ties: Annotated[Path | None, typer.Option(help="Solve from this tie file.")] = None,
+    crs: Annotated[str | None, typer.Option(help="The projected system, such as EPSG:32633.")] = None,
+    raw_as: Annotated[str, typer.Option(help="Write raw sonar files as laz or csv.")] = "laz",
+    workers: Annotated[int | None, typer.Option(help="Cores to use; all by default.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="A folder written by `apredator train`.")] = None,
+) -> None:
+    """Correct the navigation of a survey's lines (what register reads, gsf, kmall or all)."""
+    from tp3d_apredator.progress import shown_progress
+    from tp3d_apredator.survey import adjustment, findings, folder
+
+    with shown_progress() as progress:
+        result = adjustment.adjust(
+            lines,
+            out,
+            fixed=fixed or (),
+            max_shift=max_shift,
+            ties=ties,
+            crs=crs,
+            raw_as=raw_as,
+            weights=weights,
+            workers=workers,
+            progress=progress,
+        )
+    print(f"wrote {out / folder.REPORT}", file=sys.stderr)
+    print(json.dumps(result.to_dict()) if as_json else findings.describe(result))
+    if not result.success:
+        raise typer.Exit(1)
