@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ class KPConv(MessagePassing):
     """The rigid kernel point convolution: :class:`AKPConv` with every frame the identity."""
 
     kernel_points: Tensor
+    frames, signs, layout = "rigid", "world", "sphere"  # For layers pickled without them.
 
     def __init__(
         self,
@@ -49,22 +50,20 @@ class KPConv(MessagePassing):
             raise ValueError("channels, radius, sigma and kernel_size must be positive")
         _check_choice("normalization", normalization, Normalization)
         self.normalization, self.add_self_loops = normalization, add_self_loops
-        self.frames, self.signs = "rigid", "world"
         self.register_buffer("kernel_points", torch.tensor(kernel_points(kernel_size, radius, layout)))
         self.weight: Any = (
             UninitializedParameter()
             if in_channels == -1
             else torch.nn.Parameter(torch.empty(kernel_size, in_channels, out_channels))
         )
-        self.layout = layout
+        self.frames, self.signs, self.layout = "rigid", "world", layout
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         # After ``to_empty`` nothing else would fill the buffer.
-        self.kernel_points.copy_(
-            torch.tensor(kernel_points(len(self.kernel_points), self.radius, self.layout))
-        )
+        points = kernel_points(len(self.kernel_points), self.radius, cast(Layout, self.layout))
+        self.kernel_points.copy_(torch.tensor(points))
         if not is_lazy(self.weight):
             bound = self.weight.shape[:2].numel() ** -0.5
             torch.nn.init.uniform_(self.weight, -bound, bound)
@@ -76,7 +75,7 @@ class KPConv(MessagePassing):
         edge_index: Tensor | None = None,
         batch: Tensor | tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        if isinstance(pos, Tensor):
+        if isinstance(pos, Tensor):  # TorchScript narrows types only in statements.
             source_pos, target_pos = pos, pos
         else:
             source_pos, target_pos = pos
@@ -107,9 +106,7 @@ class KPConv(MessagePassing):
         edges, influences = self._edge_influences(
             source_pos, target_pos, as_edges(graph, source_pos.device), pca_edges
         )
-        if (
-            fuses and source_pos.is_cuda
-        ):  # Messages would take a float for each edge, kernel point and channel.
+        if fuses and source_pos.is_cuda:  # It spares a float for each edge, kernel point and channel.
             return as_matrix(edges, influences, len(source_pos), len(target_pos))
         return edges, influences, target_pos.shape[0]
 
@@ -120,7 +117,7 @@ class KPConv(MessagePassing):
         return self._pass_messages(x, *influence)
 
     def message_and_aggregate(self, adj_t: Adj, x: tuple[Tensor, Tensor | None]) -> Tensor:
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # TorchScript leaves the other branch uncompiled.
             raise NotImplementedError
         else:
             return sparse_convolution(adj_t, x[0], self.weight)
@@ -130,9 +127,7 @@ class KPConv(MessagePassing):
         return influence[:, :, None] * x_j[:, None, :]
 
     def explain_message(self, inputs: Tensor, dim_size: int | None) -> Tensor:
-        given = len(
-            self._edge_mask
-        )  # The layer's own self-loops follow the caller's edges, and have no mask.
+        given = len(self._edge_mask)  # The layer's own self-loops come last, and have no mask.
         return torch.cat([super().explain_message(inputs[:given], dim_size), inputs[given:]])
 
     def _pass_messages(self, x: Tensor, edges: Tensor, influences: Tensor, targets: int) -> Tensor:
@@ -272,6 +267,8 @@ class AKPConv(KPConv):
           ``batch`` may be (source, target) tuples.
         - **output:** (targets, out_channels).
     """
+
+    frames = "pca"
 
     def __init__(
         self,
