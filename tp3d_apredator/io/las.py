@@ -1,6 +1,6 @@
 """LAS and LAZ files."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,13 @@ from tp3d_apredator.errors import InputError, import_extra
 from tp3d_apredator.io.crs import as_pyproj, las_system
 from tp3d_apredator.io.soundings import Soundings, check_complete, check_count, clock_names
 
+LAS_SUFFIXES = ".las", ".laz"
+_NOISE_CLASSES = 7, 18
 _ROWS_AT_ONCE = 1_000_000
 
 
-def read_las(path: Path) -> Soundings:
+def read_las(path: Path, classes: Collection[int] | None = None) -> Soundings:
+    """Withheld points are rejected, and those outside ``classes``: by default, those classed as noise."""
     with import_extra("laspy", "points").open(path) as reader:
         header = reader.header
         check_count(header.point_count, path)
@@ -25,11 +28,13 @@ def read_las(path: Path) -> Soundings:
         for records in reader.chunk_iterator(_ROWS_AT_ONCE):
             rows = slice(count, count := count + len(records))
             xyz[rows] = np.column_stack([records.x, records.y, records.z])
-            # Rejected soundings are delivered as withheld, or in the noise classes 7 and 18.
-            rejected[rows] = np.asarray(records.withheld, bool) | np.isin(records.classification, (7, 18))
+            listed = np.isin(records.classification, _NOISE_CLASSES if classes is None else list(classes))
+            rejected[rows] = np.asarray(records.withheld, bool) | (listed if classes is None else ~listed)
             for role, column in columns.items():
                 column[rows] = records[names[role]]
     check_complete(count, header.point_count, path)
+    if classes is not None and rejected.all():
+        raise InputError(f"{path} holds no points of class {' or '.join(map(str, classes))}")
     crs, z_unit = las_system(header)
     xyz[:, 2] *= z_unit
     return Soundings(xyz, rejected=rejected, crs=crs, **columns)

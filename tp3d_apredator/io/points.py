@@ -1,7 +1,8 @@
 """Soundings from arrays and from point files, as (N, 3) float64."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.arrays import read_npy, read_npz
-from tp3d_apredator.io.crs import check_same_crs
-from tp3d_apredator.io.las import read_las
+from tp3d_apredator.io.crs import Crs, check_same_crs
+from tp3d_apredator.io.grids import GRID_READERS, is_esri_ascii, read_grid
+from tp3d_apredator.io.las import LAS_SUFFIXES, read_las
 from tp3d_apredator.io.pcd import read_pcd
 from tp3d_apredator.io.ply import read_ply
+from tp3d_apredator.io.raw import RAW_SUFFIXES, raw_readers
 from tp3d_apredator.io.soundings import MOST_COLUMNS, Soundings, check_count
 from tp3d_apredator.io.text import read_text
 
@@ -26,8 +29,7 @@ READERS: dict[str, Callable[[Path], Soundings]] = {
     ".npy": read_npy,
     ".npz": read_npz,
     ".ply": read_ply,
-    ".las": read_las,
-    ".laz": read_las,
+    **dict.fromkeys(LAS_SUFFIXES, read_las),
     ".pcd": read_pcd,
 }
 
@@ -53,16 +55,31 @@ def as_points(cloud: Cloud, name: str = "cloud") -> np.ndarray:
     return np.where(usable, points, np.nan)
 
 
-def as_pair(source: Cloud, target: Cloud) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of two clouds, which must not name different systems."""
-    first, second = (
-        read_soundings(Path(cloud))
-        if isinstance(cloud, str | os.PathLike)
-        else Soundings(as_points(cloud, name))
-        for cloud, name in ((source, "source"), (target, "target"))
-    )
-    check_same_crs(source, first.crs, target, second.crs)
-    return _accepted(first), _accepted(second)
+def as_pair(
+    source: Cloud, target: Cloud, classes: Collection[int] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of two clouds, which must not name different systems. ``classes`` selects from LAS files."""
+    given = {"source": source, "target": target}
+    paths = {name: Path(cloud) for name, cloud in given.items() if isinstance(cloud, str | os.PathLike)}
+    if classes is not None and not any(path.suffix.lower() in LAS_SUFFIXES for path in paths.values()):
+        raise InputError("classes select from LAS and LAZ files, and neither cloud is one")
+    read = {name: Soundings(as_points(cloud, name)) for name, cloud in given.items() if name not in paths}
+    # A raw file comes last, to be projected into the other's system.
+    for name in sorted(paths, key=lambda name: paths[name].suffix.lower() in RAW_SUFFIXES):
+        crs = next((other.crs for other in read.values()), None)
+        read[name] = read_soundings(paths[name], _every_reader(crs, classes))
+    check_same_crs(source, read["source"].crs, target, read["target"].crs)
+    return _accepted(read["source"]), _accepted(read["target"])
+
+
+def _every_reader(crs: Crs | None, classes: Collection[int] | None) -> dict[str, Callable[[Path], Soundings]]:
+    return {
+        **READERS,
+        **GRID_READERS,
+        **raw_readers(crs),
+        **dict.fromkeys(LAS_SUFFIXES, partial(read_las, classes=classes)),
+        ".asc": lambda path: read_grid(path) if is_esri_ascii(path) else read_text(path),
+    }
 
 
 def read_points(path: Path) -> np.ndarray:
