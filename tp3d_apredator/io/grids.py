@@ -46,7 +46,7 @@ def read_grid(path: Path) -> Soundings:
         band = grid.read(1, masked=True)
         rows, columns = np.nonzero(~np.ma.getmaskarray(band) & np.isfinite(band.data))
         z = band.data[rows, columns].astype(np.float64) * grid.scales[0] + grid.offsets[0]
-        x, y = grid.transform * (columns + 0.5, rows + 0.5)
+        x, y = grid.transform @ (columns + 0.5, rows + 0.5)
         crs, z_unit = _system(grid) if grid.crs and grid.crs.is_projected else (None, 1.0)
     return Soundings(np.column_stack([x, y, z * z_unit]), crs=crs)
 

@@ -72,10 +72,10 @@ def test_unusable_grids_are_named(tmp_path, options, message):
 
 @pytest.mark.parametrize("suffix", RAW_WRITERS)
 def test_a_raw_file_is_projected_into_the_other_files_system(tmp_path, suffix):
-    fans = np.random.default_rng(0).uniform((-3, -50, 80), (3, 50, 90), (3, 9, 3))
+    fans = np.random.default_rng(0).uniform((-3, -50, 80), (3, 50, 90), (6, 9, 3))
     west, east = (tmp_path / f"{name}{suffix}" for name in ("west", "east"))
     for path, longitude in ((west, 17.999), (east, 18.001)):  # Either side of a zone's edge.
-        RAW_WRITERS[suffix](path, np.array([(longitude, 60 + 1e-5 * ping) for ping in range(3)]), 0.0, fans)
+        RAW_WRITERS[suffix](path, np.array([(longitude, 60 + 1e-5 * ping) for ping in range(6)]), 0.0, fans)
     first, second = as_pair(west, east)
     assert np.linalg.norm(second - first, axis=1) == pytest.approx(111.6, abs=0.3)
     assert as_pair(west, write_grid(tmp_path / "a.tif", crs="EPSG:32634"))[0][0, 0] < 500_000 < first[0, 0]
