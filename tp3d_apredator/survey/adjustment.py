@@ -12,12 +12,12 @@ from tp3d_apredator.errors import InputError, import_extra
 from tp3d_apredator.io.crs import Crs, check_same_crs, parse_crs
 from tp3d_apredator.io.raw import RAW_SUFFIXES
 from tp3d_apredator.survey import folder as names
+from tp3d_apredator.survey.acceptance import solve_harmlessly
 from tp3d_apredator.survey.findings import Adjustment, Solved, summarise
 from tp3d_apredator.survey.folder import Folder
 from tp3d_apredator.survey.lines import Line, load_line
 from tp3d_apredator.survey.mosaic import choose_grid, make_mosaic, write_geotiff
 from tp3d_apredator.survey.outputs import write_corrections, write_line, write_residuals
-from tp3d_apredator.survey.solve import solve
 from tp3d_apredator.survey.tiefile import read_ties, tie_table
 from tp3d_apredator.survey.track import Track, name_key
 from tp3d_apredator.survey.tying import TieFinder
@@ -70,9 +70,10 @@ def adjust(
         pool.progress("solving", 0, 1)
         # Reading even fresh ties from their file makes a second run give the very same answer.
         table, still = read_ties(tie_file, track), [track.line_named[name] for name in held]
-        solved = Solved(track, table, solve(track, table, still, validate=True))
+        solution, harmed = solve_harmlessly(track, table, still)
+        solved = Solved(track, table, solution)
         pool.progress("solving", 1, 1)
-        result = summarise(solved, still)
+        result = summarise(solved, still, harmed)
         system = system or next((line.crs for line in track.lines if line.crs), None)
         _write(solved, result, folder, system, pool, at_once)
     return result

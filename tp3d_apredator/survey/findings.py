@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tp3d_apredator.survey.acceptance import NO_BETTER
 from tp3d_apredator.survey.pings import BY_POSITION
 from tp3d_apredator.survey.solve import Solution
 from tp3d_apredator.survey.ties import CONTRADICTED, Ties
@@ -77,12 +78,14 @@ class Solved(NamedTuple):
         return np.where(self.ties.use, np.where(self.solution.kept, "", CONTRADICTED), notes)
 
 
-def summarise(solved: Solved, fixed: Collection[int]) -> Adjustment:
+def summarise(solved: Solved, fixed: Collection[int], held: Collection[int]) -> Adjustment:
     track, ties, solution = solved
     is_far = _far_from_ties(track, ties.take(solution.kept))
     lines = [_line_report(solved, index, index in fixed, is_far) for index in range(len(track.lines))]
     reason = ""
-    if not solution.kept.any():
+    if held and not solution.corrections.any():
+        reason = NO_BETTER
+    elif not solution.kept.any():
         reason = f"no trustworthy tie: {_commonest(solved.doubts, 'no two passes overlap')}"
     elif not solution.corrections.any():
         reason = "the lines already agree to within the ties' errors"
@@ -94,7 +97,7 @@ def summarise(solved: Solved, fixed: Collection[int]) -> Adjustment:
         int(solution.kept.sum()),
         int((ties.use & ~solution.kept).sum()),
         len(set(ties.pair[~ties.use])),
-        _warnings(solved, lines),
+        _warnings(solved, lines) + [f"{lines[index].name} is unchanged: {NO_BETTER}" for index in held],
     )
 
 

@@ -37,6 +37,7 @@ class Submap:
     origin: np.ndarray
     pings: slice  # Of its line.
     outline: np.ndarray  # Rows of x, y, z and ping that cover it coarsely.
+    checks: np.ndarray  # Rows less the origin, which no tie sees.
 
     def load(self) -> np.ndarray:
         """Rows of x, y, z and ping, counted from the submap's first."""
@@ -193,11 +194,13 @@ def _cut(
         near = np.maximum(abs(points[:, 0]), abs(points[:, 1])) < _MOST_SPREAD * max(pings.width, spacing)
         if not covers_an_area(points := points if near.all() else points[near]):
             continue
-        points = _thinned(points, _VOXEL * pings.width)
+        is_check = np.random.default_rng(span.start).random(len(points)) < min(1 / 8, 2000 / len(points))
+        checks = points[is_check].astype(np.float32)
+        points = _thinned(points[~is_check], _VOXEL * pings.width)
         points = drop_all_spikes(points, max(2.5 * _VOXEL * pings.width, 1.5 * spacing))
         save_array(path := folder / f"{span.start}.npy", points.astype(np.float32))
         outline = _thinned(points, OUTLINE_STEP * pings.width, columns=True) + origin
-        submaps.append(Submap(path, origin, span, outline))
+        submaps.append(Submap(path, origin, span, outline, checks))
     return submaps
 
 
