@@ -28,14 +28,14 @@ class APredatorConfig:
     kernel_size: int = 9
     kernel_layout: Literal["sphere", "disc"] = "disc"
     normalization: Literal["count", "influence", "none"] = "influence"
-    frames: Literal["pca", "stretch"] = "pca"
+    frames: Literal["pca", "stretch"] = "stretch"
     signs: Literal["neighbourhood", "world"] = "neighbourhood"
     anisotropic_blocks: int = 3  # The paper's table 5.
     pca_radius: float = 1.0  # Times the convolution's radius; the paper's table 9.
     first_width: int = 64
     decoder_widths: tuple[int, ...] = (128, 96)  # Coarse to fine; one for each upsampling.
     linear_head: bool = False  # Whether the last upsampling gives the outputs directly, as in the paper.
-    decoder_convolutions: bool = False  # A residual KPConv after each upsampling. The paper has none.
+    decoder_convolutions: bool = True  # A residual KPConv after each upsampling. The paper has none.
     attention_width: int = 64
     attention_heads: int = 4
     attention_neighbours: int = 10
@@ -43,7 +43,7 @@ class APredatorConfig:
     # How many pairs of descriptor channels turn once, twice and so on with the cloud. The rest stay still.
     harmonics: tuple[int, ...] = (5, 4, 3)
     # Each descriptor is joined by those of a ring this many voxels out; zero for none, as in the paper.
-    ring_radius: int = 0
+    ring_radius: int = 3
 
     def __post_init__(self) -> None:
         if 2 * sum(self.harmonics) > self.descriptor_width:
