@@ -27,13 +27,11 @@ def main():
         return torch_cluster.radius_graph(pos, conv.radius, max_num_neighbors=256)
 
     given, model = edges(), Sequential("x, pos, edges", [(conv, "x, pos, edges -> x")])
-    compiled = torch.compile(model)
     routes = {
         "its own graph": lambda: conv(x, pos),
         "torch-cluster's graph": lambda: conv(x, pos, edges()),
         "edges given": lambda: conv(x, pos, given),
         "edges given, in `Sequential`": lambda: model(x, pos, given),
-        "edges given, in `torch.compile`": lambda: compiled(x, pos, given),
         "edges given, summed by torch-scatter": lambda: scattering(x, pos, given),
     }
     for name, route in routes.items():
