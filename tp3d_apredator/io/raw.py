@@ -34,12 +34,36 @@ class _Ping(NamedTuple):
     counter: int  # Shared by the datagrams of one ping, as from the two heads of a sonar.
 
 
-def raw_readers(crs: Crs | None) -> dict[str, Callable[[Path], Soundings]]:
+class VesselTrack(NamedTuple):
+    """The navigation that a file records, an entry a ping."""
+
+    numbers: np.ndarray
+    times: np.ndarray
+    positions: np.ndarray  # (pings, 2), projected.
+    ahead: np.ndarray  # (pings, 2), the heading as a unit vector on the map.
+    headings: np.ndarray  # Degrees, clockwise from true north.
+
+    def at(self, numbers: np.ndarray) -> VesselTrack:
+        rows = np.searchsorted(self.numbers, numbers)
+        return VesselTrack(*(column[rows] for column in self))
+
+
+def raw_readers(
+    crs: Crs | None, keep_track: Callable[[VesselTrack], object] = lambda track: None
+) -> dict[str, Callable[[Path], Soundings]]:
     """Readers by suffix. They project to ``crs``, or else to the UTM zone in which the file starts."""
-    return {suffix: partial(_read, pings=pings, crs=crs) for suffix, pings in _PINGS.items()}
+    return {
+        suffix: partial(_read, pings=pings, crs=crs, keep_track=keep_track)
+        for suffix, pings in _PINGS.items()
+    }
 
 
-def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], crs: Crs | None) -> Soundings:
+def _read(
+    path: Path,
+    pings: Callable[[Path], Iterator[_Ping]],
+    crs: Crs | None,
+    keep_track: Callable[[VesselTrack], object],
+) -> Soundings:
     pyproj = import_extra("pyproj", "raw")
     records = list(pings(path))
     numbers = _unwrapped([record.counter for record in records])
@@ -64,6 +88,10 @@ def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], crs: Crs | None)
     ahead, abeam = (
         (np.column_stack(project(*step(headings + turn)[:2])) - origins) / 100 for turn in (0, 90)
     )
+    counted, known = np.array([number for number, _ in placed]), np.flatnonzero(~np.isnan(headings))
+    firsts = known[np.unique(counted[known], return_index=True)[1]]
+    columns = counted, times, origins, ahead / np.hypot(*ahead.T)[:, None], headings
+    keep_track(VesselTrack(*(column[firsts] for column in columns)))
     xyz, metres = np.empty((sum(counts), 3)), as_pyproj(crs).axis_info[0].unit_conversion_factor
     beams: list[np.ndarray] = []
     earlier: Counter[int] = Counter()  # A second head's beams are numbered on from the first's.
@@ -76,7 +104,7 @@ def _read(path: Path, pings: Callable[[Path], Iterator[_Ping]], crs: Crs | None)
         earlier[number] += len(rows)
     return Soundings(
         xyz,
-        ping=np.repeat([float(number) for number, _ in placed], counts),
+        ping=np.repeat(counted.astype(float), counts),
         time=np.repeat(times, counts),
         rejected=np.concatenate([ping.rejected for _, ping in placed]),
         crs=crs,

@@ -10,14 +10,16 @@ import pandas as pd
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.table import Table, is_number, open_table, words
+from tp3d_apredator.survey.corrections import Pose
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import Track, name_key
 
-TIES_VERSION = 2
+TIES_VERSION = 3
 MAX_TIES = 1_000_000
 _NEEDED = ("source", "target", "x", "y", "dx", "dy")
 _YES, _NO = ("yes", "y", "true", "1", ""), ("no", "n", "false", "0")
 _USUAL_SIGMA = 0.003  # In swath widths, where the cell is blank: about what an eye can match.
+_MOST = 1 - 1e-9  # Of a correlation. A tie on a straight ridge comes close.
 _FURTHEST = 2.0  # In swath widths, by which a tie's end may lie beyond its ping's outer beams.
 
 
@@ -28,24 +30,27 @@ def as_text(name: str) -> str:
 
 def tie_table(track: Track, ties: Ties) -> pd.DataFrame:
     names = np.array([as_text(line.name) for line in track.lines], object)
-    numbers = np.concatenate([line.numbers for line in track.lines])
     sigmas = np.sqrt(np.diagonal(ties.covariance, axis1=1, axis2=2))
-    lengths = np.column_stack([ties.place, ties.offset, sigmas, ties.sigma_z]).round(decimals(track) + 1)
+    lengths = np.column_stack([ties.place[:, :2], ties.offset, sigmas, ties.sigma_z]).round(
+        decimals(track) + 1
+    )
     lengths[:, 5:] = np.maximum(lengths[:, 5:], 10.0 ** -(decimals(track) + 1))
     return pd.DataFrame(
         {
             "use": np.where(ties.use, "yes", "no"),
             "pair": ties.pair,
             "source": names[track.line[ties.source]],
-            "source_ping": numbers[ties.source],
+            "source_ping": track.numbers[ties.source],
             "target": names[track.line[ties.target]],
-            "target_ping": numbers[ties.target],
+            "target_ping": track.numbers[ties.target],
             **dict(
                 zip(("x", "y", "dx", "dy", "dz", "sigma_x", "sigma_y", "sigma_z"), lengths.T, strict=True)
             ),
-            "correlation": (ties.covariance[:, 0, 1] / sigmas.prod(axis=1)).clip(-0.999, 0.999).round(3),
+            "correlation": (ties.covariance[:, 0, 1] / sigmas.prod(axis=1)).clip(-_MOST, _MOST).round(10),
             "note": ties.note,
             "version": TIES_VERSION,
+            "z": ties.place[:, 2].round(decimals(track)),
+            **dict(zip(("slope_x", "slope_y"), ties.slope.round(6).T, strict=True)),
         }
     )
 
@@ -133,11 +138,24 @@ def _read(row: _Row, track: Track, use: bool, lone_pair: int) -> tuple:
     correlation = row.number("correlation", 0.0)
     if min(sigmas) <= 0 or abs(correlation) > 1:
         raise ValueError("sigmas must be above 0, and the correlation from -1 to 1")
-    correlation = float(np.clip(correlation, -0.999, 0.999))
+    correlation = float(np.clip(correlation, -_MOST, _MOST))
     covariance = np.outer(sigmas[:2], sigmas[:2]) * [[1, correlation], [correlation, 1]]
     pair = round(row.number("pair", lone_pair))
     dz = row.number("dz", np.nan)
-    return pair, source, target, place, [*offset, dz], covariance, sigmas[2], use, row.text("note")
+    z = row.number("z", track.poses[source, Pose.SEABED_Z])
+    slope = [row.number(f"slope_{axis}", 0.0) for axis in "xy"]
+    return (
+        pair,
+        source,
+        target,
+        [*place, z],
+        [*offset, dz],
+        covariance,
+        slope,
+        sigmas[2],
+        use,
+        row.text("note"),
+    )
 
 
 def _ping(row: _Row, side: str, point: np.ndarray, track: Track) -> int:
@@ -149,10 +167,11 @@ def _ping(row: _Row, side: str, point: np.ndarray, track: Track) -> int:
         if not name.isascii() and not row.table.encoding.lower().startswith("utf"):
             advice = f"the file's encoding was taken for {row.table.encoding}, so save it as UTF-8"
         raise ValueError(f"{name[:80]!r} is not among the lines; {advice}")
-    line = track.lines[index]
-    if row.text(f"{side}_ping"):
+    line, version = track.lines[index], row.number("version", TIES_VERSION)
+    # Earlier versions cut a strip that has no swaths into other pings.
+    if row.text(f"{side}_ping") and (version > 2 or line.course.is_swath.all()):
         number = row.number(f"{side}_ping")
-        if line.record_pings is not None and row.number("version", TIES_VERSION) == 1:
+        if line.record_pings is not None and version == 1:
             # Version 1 counts a raw file's datagrams. The ping at either end may have no position.
             if not 0 <= number < len(line.record_pings):
                 raise ValueError(f"{line.name} has no ping {number:g}")

@@ -8,37 +8,34 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 
-from tp3d_apredator.survey.lines import Line, Submap, travelled
+from tp3d_apredator.survey.corrections import COLUMNS, Pose, correct
+from tp3d_apredator.survey.line import Course, Layer, Line, Submap
 
-DX, DY, DZ, YAW = range(4)  # The columns of corrections. Yaw is in radians, about the ping's centre.
 _KNOT_STEP = 1 / 6  # In swath widths.
 _KNOT_PINGS = 8  # At least, from one knot to the next.
+_FEWEST_KNOTS = 10  # On a leg that is hardly longer than wide, as in a tile.
 
 
 class Piece(NamedTuple):
     """A submap with its corrections, which is all that a worker needs."""
 
     submap: Submap
-    centres: np.ndarray
+    poses: np.ndarray
     corrections: np.ndarray
     first_ping: int
     width: float  # Of its swath.
+    advance: float  # From one ping to the next.
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Rows of the submap, corrected, and with their pings counted as the survey counts them."""
-        pings = points[:, 3].astype(int)
-        xyz = correct(points[:, :3], self.centres[pings], self.corrections[pings])
-        return np.column_stack([xyz, pings + self.first_ping])
+        moved, pings = points.copy(), points[:, 3].astype(int)
+        moved[:, 3] += self.first_ping
+        if self.corrections.any():
+            moved[:, :3] = correct(points[:, :3], self.poses.take(pings, 0), self.corrections.take(pings, 0))
+        return moved
 
-
-def correct(points: np.ndarray, centres: np.ndarray, corrections: np.ndarray) -> np.ndarray:
-    """Turn each point about its ping's centre, then shift it. A correction of zero changes no bit."""
-    east, north = (points[:, :2] - centres).T
-    sine, versine = np.sin(corrections[:, YAW]), 2 * np.sin(corrections[:, YAW] / 2) ** 2
-    moved: np.ndarray = points + corrections[:, :YAW]
-    moved[:, 0] -= versine * east + sine * north
-    moved[:, 1] += sine * east - versine * north
-    return moved
+    def load(self, layer: Layer = Layer.BED) -> np.ndarray:
+        return self.moved(self.submap.load(layer))
 
 
 def name_key(name: str) -> str:
@@ -52,33 +49,45 @@ def name_key(name: str) -> str:
 
 
 class Track:
-    """A leg is a stretch without a jump. A file may hold several, and one may run through several files."""
+    """A leg is one unbroken pass. A file may hold several, and one may run through several files.
 
-    def __init__(self, lines: list[Line]) -> None:
-        self.lines = lines = _in_time_order(lines)
-        self.width = float(np.median([line.width for line in lines]))
+    A ``reference`` is the last of ``lines``. It has one ping, and never moves.
+    """
+
+    def __init__(self, surveyed: list[Line], reference: Line | None = None) -> None:
+        self.surveyed, self.reference = _in_time_order(surveyed), reference
+        self.lines = lines = self.surveyed + ([reference] if reference else [])
+        self.width = float(np.median([line.width for line in surveyed]))
         self.line_named = {name_key(line.name): index for index, line in enumerate(lines)}
-        counts = [len(line.centres) for line in lines]
+        counts = [len(line.numbers) for line in lines]
         self.starts = np.cumsum([0, *counts])
-        self.line = np.repeat(np.arange(len(lines)), counts)  # Like the next three, an entry a ping.
-        self.centres = np.concatenate([line.centres for line in lines])
-        jumps = np.concatenate([line.jumps for line in lines])
-        jumps[self.starts[1:-1]] = [not _continues(*pair) for pair in pairwise(lines)]
-        self.leg = np.cumsum(jumps) - 1
-        self.legs = [slice(a, b) for a, b in pairwise([*np.flatnonzero(jumps), len(jumps)])]
-        self.along = np.concatenate([travelled(self.centres[leg]) for leg in self.legs])
+
+        # These have an entry a ping.
+        self.line = np.repeat(np.arange(len(lines)), counts)
+        self.is_reference = self.line == len(surveyed)
+        course = Course(*map(np.concatenate, zip(*(line.course for line in lines), strict=True)))
+        self.poses, self.jumps, self.is_swath = course.poses, course.jumps, course.is_swath
+        self.centres = self.poses[:, :2]
+        self.numbers = np.concatenate([line.numbers for line in lines])
+        self.times = np.concatenate([np.nan * ln.numbers if ln.times is None else ln.times for ln in lines])
+        for first, (before, after) in zip(self.starts[1:], pairwise(lines), strict=False):
+            if _continues(before, after):
+                course.starts[first] = False
+                course.advances[first] = np.hypot(*(after.centres[0] - before.centres[-1]))
+        self.leg = np.cumsum(course.starts) - 1
+        self.legs = _runs(self.leg)
+        self.sections = _runs(self.leg + self.line)  # Each lies in one leg and one file.
+        self.along = np.concatenate([course.advances[leg].cumsum() for leg in self.legs])
 
         self.submaps = [submap for line in lines for submap in line.submaps]
-        self.submap_starts = np.array(
-            [
-                start + s.pings.start
-                for start, line in zip(self.starts, lines, strict=False)
-                for s in line.submaps
-            ],
-            int,
-        )
+        firsts = (a + s.pings.start for a, ln in zip(self.starts, lines, strict=False) for s in ln.submaps)
+        self.submap_starts = np.fromiter(firsts, int)
         self.submap_legs = self.leg[self.submap_starts]
         self.submap_widths = np.array([line.width for line in lines])[self.line[self.submap_starts]]
+        # Submaps that share a number here are joined without a seam.
+        unbroken = np.cumsum(course.starts | (self.jumps > 0))[self.submap_starts]
+        self.submap_runs = 2 * unbroken + np.array([submap.look for submap in self.submaps], int)
+
         bases, knots = zip(*map(self._spline, self.legs), strict=True)
         self.basis = sparse.csr_array(sparse.block_diag(bases))  # Pings by knots.
         self._knots = np.concatenate(knots)
@@ -89,16 +98,23 @@ class Track:
     def pings_of(self, line: int) -> slice:
         return slice(self.starts[line], self.starts[line + 1])
 
+    def no_corrections(self) -> np.ndarray:
+        return np.zeros((len(self.line), COLUMNS))
+
     def piece(self, submap: int, corrections: np.ndarray) -> Piece:
         first, span = int(self.submap_starts[submap]), self.submaps[submap].pings
         pings = slice(first, first + span.stop - span.start)
-        return Piece(
-            self.submaps[submap],
-            self.centres[pings],
-            corrections[pings],
-            first,
-            float(self.submap_widths[submap]),
-        )
+        advance = float(np.median(np.diff(self.along[pings], prepend=self.along[first])))
+        width = float(self.submap_widths[submap])
+        return Piece(self.submaps[submap], self.poses[pings], corrections[pings], first, width, advance)
+
+    def label(self, pings: slice) -> str:
+        """The name of the file in which these pings start, and their numbers unless they are all of it."""
+        index = self.line[pings.start]
+        last = min(pings.stop, self.starts[index + 1]) - 1
+        is_whole = slice(pings.start, last + 1) == self.pings_of(index)
+        part = f", pings {self.numbers[pings.start]} to {self.numbers[last]}"
+        return self.lines[index].name + ("" if is_whole else part)
 
     def knot_path(self, gap: float, by_turn: bool) -> np.ndarray:
         """How far along the mission each knot lies, with ``gap`` swaths, or times the turn, between legs."""
@@ -110,19 +126,24 @@ class Track:
         """How far the vehicle went between legs: by the clock if there is one, or else in a straight line."""
         ends, starts = [leg.stop - 1 for leg in self.legs[:-1]], [leg.start for leg in self.legs[1:]]
         turns: np.ndarray = np.hypot(*(self.centres[starts] - self.centres[ends]).T)
-        if _are_timed(self.lines):
-            times = np.concatenate([np.asarray(line.times) for line in self.lines])
-            if (duration := sum(times[leg.stop - 1] - times[leg.start] for leg in self.legs)) > 0:
-                turns = (times[starts] - times[ends]) * self._lengths.sum() / duration
+        duration = np.nansum([self.times[leg.stop - 1] - self.times[leg.start] for leg in self.legs])
+        if _are_timed(self.surveyed) and duration > 0:
+            turns = np.nan_to_num(self.times[starts] - self.times[ends]) * self._lengths.sum() / duration
         return turns.clip(0, 1e4 * self.width)
 
     def _spline(self, leg: slice) -> tuple[sparse.csr_array, np.ndarray]:
         """The cubic B-splines of one leg at its pings, and how far along it each one peaks."""
-        along, least = self.along[leg], _KNOT_STEP * self.lines[self.line[leg.start]].width
-        count = max(min(round(along[-1] / least), len(along) // _KNOT_PINGS), 1)
-        step = max(along[-1] / count, least / 2)
+        along, usual = self.along[leg], _KNOT_STEP * self.lines[self.line[leg.start]].width
+        count = max(min(max(round(along[-1] / usual), _FEWEST_KNOTS), len(along) // _KNOT_PINGS), 1)
+        step = max(along[-1] / count, usual / 4)
         knots = np.arange(-3.0, count + 4)
         return BSpline.design_matrix(np.minimum(along / step, count), knots, 3), step * knots[2:-2]
+
+
+def _runs(numbers: np.ndarray) -> list[slice]:
+    return [
+        slice(int(a), int(b)) for a, b in pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(numbers)])
+    ]
 
 
 def _are_timed(lines: list[Line]) -> bool:
@@ -139,7 +160,7 @@ def _continues(before: Line, after: Line) -> bool:
     """Whether the logger merely began a new file."""
     if min(len(before.centres), len(after.centres)) < 2 or not 0.5 < before.width / after.width < 2:
         return False
-    leaving, entering = before.centres[-1] - before.centres[-2], after.centres[1] - after.centres[0]
-    is_straight = leaving @ entering > 0.8 * np.hypot(*leaving) * np.hypot(*entering)
-    is_near = np.hypot(*(after.centres[0] - before.centres[-1])) < before.width / 10 + 2 * np.hypot(*leaving)
-    return bool(is_straight and is_near)
+    ahead = [Pose.EAST, Pose.NORTH]
+    is_straight = before.course.poses[-1, ahead] @ after.course.poses[0, ahead] > 0.8
+    gap = np.hypot(*(after.centres[0] - before.centres[-1]))
+    return bool(is_straight and gap < before.width / 10 + 2 * before.course.advances[-1])

@@ -1,4 +1,4 @@
-"""Running jobs on all cores, with progress, and with a journal that outlives a kill."""
+"""Running jobs through joblib, with progress, and with a journal that outlives a kill."""
 
 import ctypes
 import json
@@ -7,44 +7,50 @@ import platform
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky.process_executor import TerminatedWorkerError
+
+from tp3d_apredator.errors import InputError, import_extra
 
 type Progress = Callable[[str, int, int], None]  # The stage, its jobs done, and its jobs in all.
-Result = TypeVar("Result")
+type Jobs[Key, Result] = Mapping[Key, Callable[[], Result]]
 _JOBS_A_PROCESS = 40  # Fewer are done sooner than a process starts.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ATTEMPTS = 3
 # oneDNN keeps a kernel for each shape that it meets, and no two pairs have the same.
 _SMALL_CACHES = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "16")
 
 
 class Workers:
-    def __init__(self, count: int | None, progress: Progress | None) -> None:
+    def __init__(self, count: int | None, progress: Progress | None, scheduler: str | None = None) -> None:
         self.count = count or cpu_count(only_physical_cores=True)
         self.progress: Progress = progress or (lambda stage, done, total: None)
         self._journal, self._survey = Path(os.devnull), ""
         self._known: dict[tuple[str, str, str], Any] = {}
-        self._pool: Any = None
+        self._processes, self._scheduler, self._open = 1, scheduler, ExitStack()
+        if scheduler:
+            distributed = import_extra("distributed", "cluster")
+            try:
+                self._client = self._open.enter_context(distributed.Client(scheduler, timeout=10))
+            except (OSError, ValueError) as error:
+                raise InputError(f"no Dask scheduler answers at {scheduler}") from error
 
-    def in_threads(self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
+    def in_threads[Result](self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
         """For reading and writing, which spend their time outside Python. The first error ends them."""
-        self.progress(stage, 0, len(jobs))
-        pool = ThreadPoolExecutor(min(self.count, most))
-        try:
-            futures = [pool.submit(job) for job in jobs]
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                self.progress(stage, done, len(jobs))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        run = partial(_unordered, n_jobs=min(self.count, most), backend="threading")
+        results = dict(self._shown(stage, run(dict(enumerate(jobs))), 0, len(jobs)))
         _return_freed_memory()
-        return [future.result() for future in futures]
+        return [results[index] for index in range(len(jobs))]
+
+    def map[Result](self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+        results = dict(self._shown(stage, self._run(dict(enumerate(jobs))), 0, len(jobs)))
+        return [results[index] for index in range(len(jobs))]
 
     def keep_journal(self, path: Path, survey: str) -> None:
         """From now on add each result to this file, and reuse those that it holds for this survey."""
@@ -54,39 +60,55 @@ class Workers:
                 of_survey, stage, job, result = json.loads(line)
                 self._known[of_survey, stage, job] = result
 
-    def remembered(self, stage: str, method: Callable[..., Any], jobs: dict[str, tuple]) -> list[Any]:
-        """``method`` of each job's arguments. No job in the journal is run again."""
+    def remembered(self, stage: str, jobs: Jobs[str, Any]) -> list[Any]:
+        """Like ``map``, but no job in the journal is run again."""
         results = {job: known for job in jobs if (known := self._known.get((self._survey, stage, job)))}
-        if jobs:
-            self.progress(stage, len(results), len(jobs))
+        rest = self._run({name: job for name, job in jobs.items() if name not in results})
         with self._journal.open("a") as journal:
-            for job, result in self._run(method, {job: jobs[job] for job in jobs if job not in results}):
+            for job, result in self._shown(stage, rest, len(results), len(jobs)):
                 results[job] = result
                 print("\n" + json.dumps([self._survey, stage, job, result]), end="", file=journal, flush=True)
-                self.progress(stage, len(results), len(jobs))
         return [results[job] for job in jobs]
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
+        """joblib would keep its processes, and their memory."""
+        self._open.close()
+        if self._processes > 1:
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+            self._processes = 1
 
-    def _run(self, method: Callable[..., Any], jobs: dict[str, tuple]) -> Iterable[tuple[str, Any]]:
-        if not self._pool and (count := min(self.count, len(jobs) // _JOBS_A_PROCESS + 1)) > 1:
-            # Loky's pool, unlike the standard one, works from a script that has no main guard.
-            self._pool = ProcessPoolExecutor(
-                count, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD | _SMALL_CACHES
-            )
-        if not self._pool:
-            yield from ((job, method(*arguments)) for job, arguments in jobs.items())
+    def _shown[Item](self, stage: str, items: Iterator[Item], done: int, total: int) -> Iterator[Item]:
+        if total:
+            self.progress(stage, done, total)
+        for count, item in enumerate(items, done + 1):
+            yield item
+            self.progress(stage, count, total)
+
+    def _run[Key, Result](self, jobs: Jobs[Key, Result]) -> Iterator[tuple[Key, Result]]:
+        """Dask runs a killed worker's jobs again by itself, and loky must be asked."""
+        if self._scheduler:
+            yield from _unordered(jobs, n_jobs=-1, backend="dask", client=self._client)
             return
-        try:
-            futures = {self._pool.submit(method, *arguments): job for job, arguments in jobs.items()}
-            yield from ((futures[future], future.result()) for future in as_completed(futures))
-        except BrokenExecutor as error:
-            raise ChildProcessError(
-                "a worker was killed, perhaps for memory; run again with fewer workers to resume"
-            ) from error
+        self._processes = max(self._processes, min(self.count, len(jobs) // _JOBS_A_PROCESS + 1))
+        options = {"initializer": _start, "initargs": (os.getpid(),), "inner_max_num_threads": 1}
+        left = dict(jobs)
+        for _ in range(_ATTEMPTS):
+            with suppress(TerminatedWorkerError):
+                for key, result in _unordered(dict(left), n_jobs=self._processes, backend="loky", **options):
+                    del left[key]
+                    yield key, result
+                return
+        raise ChildProcessError("workers keep being killed, perhaps for memory; resume with fewer of them")
+
+
+def _unordered[Key, Result](jobs: Jobs[Key, Result], **config: Any) -> Iterator[tuple[Key, Result]]:
+    with parallel_config(**config):
+        run = Parallel(return_as="generator_unordered", max_nbytes=None)
+    yield from run(delayed(_keyed)(key, job) for key, job in jobs.items())
+
+
+def _keyed[Key, Result](key: Key, job: Callable[[], Result]) -> tuple[Key, Result]:
+    return key, job()
 
 
 def _return_freed_memory() -> None:
@@ -97,6 +119,7 @@ def _return_freed_memory() -> None:
 
 def _start(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the workers.
+    os.environ.update(_SMALL_CACHES)
 
     def leave_with_parent() -> None:
         while os.getppid() == parent:

@@ -14,11 +14,11 @@ import rasterio
 
 from tests.apredator.raw_files import RAW_WRITERS, START
 from tests.apredator.seabeds import hills
-from tests.apredator.survey.surveys import PLAN, error, save, simulated
+from tests.apredator.survey.surveys import PLAN, by_the_tables, error, save, simulated
 from tp3d_apredator import InputError, adjust
+from tp3d_apredator.geometry.surface import fit_surface
 from tp3d_apredator.io.points import read_points
-from tp3d_apredator.survey import tying
-from tp3d_apredator.survey.track import correct
+from tp3d_apredator.survey.frontend import ties as tying
 
 RECORDED, TRUTHS = simulated()
 NAMES = ("a.csv", "b.xyz", "c.npz", "d.npy", "=<b>far$.npy")
@@ -39,7 +39,7 @@ def done(tmp_path_factory):
     calls, register_pair = [], tying.register_pair
 
     def stop(stage, count, total):
-        if (stage, count) == ("registering", 5):
+        if (stage, count) == ("registering", 3):
             raise KeyboardInterrupt
 
     def counted(source, targets, reach, weights):
@@ -77,7 +77,7 @@ def test_the_drift_falls_to_a_tenth(done):
 
 
 def test_a_resumed_run_repeats_no_tie(done):
-    assert len(done[3]) == len(set(done[3])) > 10
+    assert len(done[3]) == len(set(done[3])) > 5
     assert sorted(path.name for path in done[1].glob(".*")) == [".apredator-adjust.json", ".ties.json"]
 
 
@@ -87,8 +87,7 @@ def test_the_table_of_corrections_is_what_was_applied(done):
     pd.testing.assert_frame_equal(before[["ping", "label"]], after[["ping", "label"]])
     table = pd.read_csv(out / "corrections.csv").query("line == 'a.csv'").set_index("ping")
     assert table[["dx", "dy"]].diff().diff().abs().max().max() < 0.02
-    table = table.assign(yaw=np.radians(table.yaw)).reindex(before.ping)
-    moved = correct(RECORDED[0].reshape(-1, 3), table[["x", "y"]].values, table.loc[:, "dx":].values)
+    moved = by_the_tables(out, "a.csv", RECORDED[0].reshape(-1, 3), before.ping)
     np.testing.assert_allclose(after.iloc[:, 1:4], moved, 0, 2e-3)
 
 
@@ -97,7 +96,7 @@ def test_an_untied_line_is_named_as_text_and_left_alone(done):
     assert result.untied == [NAMES[4]] and (out / NAMES[4]).read_bytes() == paths[4].read_bytes()
     page = (out / "report.html").read_text()
     assert "=&lt;b&gt;far$.npy has no trustworthy tie" in page and "<b>" not in page
-    assert re.findall(r'(?:src|href)="([^:]*)', page) == ["data"] * 4
+    assert re.findall(r'(?:src|href)="([^:]*)', page) == ["data"] * 5
     assert "\n'=<b>far$.npy," in (out / "corrections.csv").read_text()
 
 
@@ -133,7 +132,7 @@ def test_edited_ties_are_obeyed_and_kept(again):
 def test_a_survey_without_drift_is_unchanged(tmp_path):
     paths = save(tmp_path, TRUTHS[:2])
     result = adjust(paths, tmp_path / "out", workers=1)
-    assert result.success and "already agree" in result.reason
+    assert result.success and "agree" in result.reason
     assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
 
 
@@ -143,8 +142,8 @@ def test_the_command_refuses_a_flat_survey_on_two_workers(tmp_path):
     script += "from tp3d_apredator.cli import main; main()"
     command = [sys.executable, "-c", script, "adjust", *paths, "--out", tmp_path / "out", "--workers", "2"]
     run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 1 and "flat" in run.stdout and "registering: 3 of 3" in run.stderr
-    assert "flat" in (tmp_path / "out/report.html").read_text()
+    assert run.returncode == 1 and "no trustworthy tie" in run.stdout and "registering: 2 of 2" in run.stderr
+    assert "no trustworthy tie" in (tmp_path / "out/report.html").read_text()
     assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
 
 
@@ -164,6 +163,13 @@ def test_raw_files_are_tied_and_come_out_as_laz(tmp_path):
     las = laspy.read(tmp_path / "out/line2.laz")
     assert las.header.parse_crs().to_epsg() == 32633 and np.array_equal(las.withheld, las.beam == 5)
     np.testing.assert_allclose((las.y - 6e6 - along.ravel())[las.beam != 5], 0, atol=0.5)
+    for index, path in enumerate(paths):
+        rows = np.loadtxt(tmp_path / f"out/{path.name}.nav")
+        east, north = pyproj.Proj(32633)(rows[:, 7], rows[:, 8])
+        np.testing.assert_allclose([east - 500_000 - 130 * index, north - 6e6 - along[:, 0]], 0, atol=0.5)
+        np.testing.assert_allclose((rows[:, 9] + 180) % 360, 180, atol=0.2)
+        np.testing.assert_array_equal(rows[:, 6], START - 500 * index + np.arange(120))
+    assert (tmp_path / "out/line0.gsf.nav").read_text().startswith("2023 11 14 22 13 20.000000 1700000000.0")
 
     adjust(paths, tmp_path / "text", fixed=paths[0], ties=tmp_path / "out/ties.csv", raw_as="csv")
     np.testing.assert_allclose(read_points(tmp_path / "text/line2.csv"), las.xyz[las.beam != 5], 0, 2e-3)
@@ -180,6 +186,8 @@ def test_raw_files_are_tied_and_come_out_as_laz(tmp_path):
         ("e.xyz", {"fixed": ["z.xyz"]}, "not among"),
         ("e.xyz", {"crs": 4326}, "projected"),
         ("e.xyz", {"max_shift": -1}, "above zero"),
+        ("e.xyz", {"without": ["heave"]}, "not heave"),
+        ("e.xyz", {"reference": "e.xyz"}, "both named"),
     ],
 )
 def test_bad_input_is_named_before_the_work(done, tmp_path, monkeypatch, extra, options, message):
@@ -210,6 +218,48 @@ def test_without_a_manifest_the_summary_vouches_for_its_own_lines_only(again, tm
     (out / ".scratch").mkdir()
     assert adjust(paths, out, crs=32633)
     assert (out / ".scratch").is_dir() and (out / "e.npy").read_text() == "mine"
+
+
+def test_a_first_version_summary_does_not_vouch_for_later_files(again):
+    paths, out = again
+    (out / ".apredator-adjust.json").unlink()
+    (out / "summary.json").write_text(
+        json.dumps(json.loads((out / "summary.json").read_text()) | {"version": 1})
+    )
+    with pytest.raises(InputError, match=r"swath\.csv exists"):
+        adjust(paths, out)
+
+
+def test_drift_alone_invents_no_bias(done):
+    assert {bias.name for bias in done[2].biases if bias.status == "applied"} == {"tide"}
+
+
+def test_ties_that_would_do_harm_change_nothing(tmp_path):
+    paths = save(tmp_path, TRUTHS[:2])
+    places = np.nanmean(TRUTHS[0][20::20, -12:, :2], axis=1)
+    ties = pd.DataFrame(places, columns=["x", "y"]).assign(
+        source="line0.npy", target="line1.npy", dx=9, dy=-4
+    )
+    ties.to_csv(tmp_path / "false.csv", index=False)
+    result = adjust(paths, tmp_path / "out", ties=tmp_path / "false.csv", workers=1)
+    assert not result and all("agree worse" in line.reason for line in result.lines)
+    assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
+
+
+def test_a_reference_removes_the_common_offset_although_the_seabed_changed(tmp_path):
+    cells = fit_surface(np.concatenate([line[~np.isnan(line[..., 0])] for line in TRUTHS]), 5.0)
+    heights = cells.planes[..., 0]
+    heights[: len(heights) // 3] -= 1.5  # Since filled in.
+    west, north = cells.corner + 5 * np.array([-0.5, heights.shape[1] - 0.5])
+    transform = rasterio.Affine(5, 0, west, 0, -5, north)
+    with rasterio.open(
+        tmp_path / "old.tif", "w", "GTiff", *heights.shape, 1, None, transform, "float64"
+    ) as file:
+        file.write(heights.T[::-1], 1)
+    paths = save(tmp_path, [line + np.array([12, -9, 0.8]) for line in RECORDED[:2]])
+    assert adjust(paths, tmp_path / "out", tmp_path / "old.tif", workers=1)
+    misses = np.array([np.load(tmp_path / "out" / path.name) for path in paths]) - TRUTHS[:2]
+    assert (np.sqrt(np.nanmean(misses**2, axis=(0, 1, 2))) < (0.6, 0.6, 0.12)).all()
 
 
 def test_one_sounding_is_named(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.apredator.seabeds import survey
 from tp3d_apredator.geometry.transforms import move, rigid
-from tp3d_apredator.survey.bending import unbend
+from tp3d_apredator.survey.frontend.bending import unbend
 
 
 def test_a_strain_is_taken_out_and_the_rigid_motion_left_in():

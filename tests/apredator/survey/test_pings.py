@@ -3,7 +3,7 @@ import pytest
 
 from tests.apredator.survey.surveys import SONAR, save, simulated, track_of
 from tp3d_apredator.io.soundings import Soundings
-from tp3d_apredator.survey.pings import find_pings
+from tp3d_apredator.survey.frontend.pings import find_pings
 
 SWATH = simulated()[1][0]
 PING, BEAM = np.nonzero(~np.isnan(SWATH[..., 0]))
@@ -13,7 +13,7 @@ IN_ORDER = np.arange(len(PING))
 
 def pings_of(rows, **clocks):
     soundings = Soundings(XYZ[rows], **{role: 1.0 * ticks[rows] for role, ticks in clocks.items()})
-    return find_pings(soundings, *np.ones((2, len(rows)), bool))
+    return find_pings(soundings, np.arange(len(rows)), np.ones(len(rows), bool))
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,18 @@ def test_files_go_by_time_if_they_share_a_clock(tmp_path, starts, order):
     for path, start, line in zip(paths, starts, simulated()[1], strict=False):
         np.savez(path, xyz=line, time=start + np.arange(len(line)))
     assert [line.path for line in track_of(paths).lines] == [paths[index] for index in order]
+
+
+@pytest.mark.parametrize("bearing", [0, 70, 160, 250])
+def test_a_jump_is_found_at_its_ping_whichever_way_it_goes(tmp_path, bearing):
+    line = simulated()[1][0].copy()
+    line[120:, :, :2] += 30 * np.cos(np.radians([bearing, bearing - 90]))
+    track = track_of(save(tmp_path, [line]))
+    assert track.numbers[track.jumps > 0].tolist() == [120] and len(track.legs) == 1
+    assert track.jumps.max() == pytest.approx(30, abs=6)
+
+
+def test_lost_pings_and_a_shore_are_no_jump(tmp_path):
+    line = simulated()[1][0].copy()
+    line[50:60], line[140:, :30] = np.nan, np.nan
+    assert not track_of(save(tmp_path, [line])).jumps.any()

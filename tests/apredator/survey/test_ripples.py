@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.apredator.seabeds import hills, survey
 from tp3d_apredator.geometry.surface import fit_surface
-from tp3d_apredator.survey.ripples import without_ripples
+from tp3d_apredator.survey.frontend.ripples import without_ripples
 
 
 def test_roll_and_heave_go_but_the_tide_stays():

@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.special import gamma, kv
 from scipy.stats import multivariate_normal
 
 from tests.apredator.survey.surveys import save, simulated, track_of
 from tp3d_apredator.geometry.transforms import move, rigid
-from tp3d_apredator.survey.drift import SMOOTHNESSES, drift_precision
-from tp3d_apredator.survey.graph import Graph
-from tp3d_apredator.survey.model import Model
-from tp3d_apredator.survey.solve import solve
+from tp3d_apredator.survey.backend.matern import SMOOTHNESSES, drift_precision
+from tp3d_apredator.survey.backend.pose_graph import SplinePoseGraph
+from tp3d_apredator.survey.backend.priors import DriftPrior
+from tp3d_apredator.survey.backend.solve import solve
+from tp3d_apredator.survey.corrections import COLUMNS, correct, uncorrect
 from tp3d_apredator.survey.ties import Ties
-from tp3d_apredator.survey.track import correct
 
 
 def bessel_matern(path, length, smoothness):
@@ -31,13 +32,18 @@ def test_the_sparse_prior_is_the_matern_process(smoothness):
 
 def test_the_fit_and_its_evidence_are_those_of_a_dense_gaussian_process():
     rng = np.random.default_rng(0)
-    path, design, offsets = np.arange(7.0), rng.normal(size=(12, 7)), rng.normal(size=(12, 1))
+    path, design, offsets = np.arange(7.0), rng.normal(size=(12, 9)), rng.normal(size=(12, 1))
     variances = rng.uniform(0.1, 1, 12)
-    graph = Graph(sparse.csr_array(design), offsets, variances[:, None, None], np.ones(12), lambda *_: path)
-    fit = graph.fit(Model(shift=2.0, shift_length=3.0, slack=0.5, smoothness=1), np.ones(12))
-    prior = 4 * bessel_matern(path, 3.0, 1)
+    errors = variances[:, None, None]
+    graph = SplinePoseGraph(
+        sparse.csr_array(design), offsets, errors, np.ones(12), lambda *_: path, 7, np.array([3.0])
+    )
+    fit = graph.fit(DriftPrior(shift=2.0, shift_length=3.0, offset=0.5, slack=0.5, smoothness=1), np.ones(12))
+    prior = block_diag(4 * bessel_matern(path, 3.0, 1), 0.25, 9)
     total = design @ prior @ design.T + np.diag(variances + 0.25)
-    np.testing.assert_allclose(fit.knots, prior @ design.T @ np.linalg.solve(total, offsets[:, 0]), atol=1e-6)
+    np.testing.assert_allclose(
+        fit.values, prior @ design.T @ np.linalg.solve(total, offsets[:, 0]), atol=1e-6
+    )
     density = multivariate_normal(cov=total).logpdf(offsets[:, 0])
     assert fit.evidence == pytest.approx(density + 6 * np.log(2 * np.pi), abs=1e-5)
 
@@ -45,9 +51,8 @@ def test_the_fit_and_its_evidence_are_those_of_a_dense_gaussian_process():
 def test_a_correction_turns_about_the_ping_and_then_shifts():
     point, centre = np.array([[500_100.0, 6_500_030, -9]]), np.array([500_000.0, 6_500_000, 0])
     expected = move(point - centre, rigid(0.3, (1, 2, 3))) + centre
-    np.testing.assert_allclose(
-        correct(point, centre[None, :2], np.array([[1, 2, 3, 0.3]])), expected, 0, 1e-8
-    )
+    poses, corrections = np.array([[*centre[:2], 0, 1, 0, 0, 3]]), np.array([[1, 2, 3, 0.3, 0, 0, 0, 0, 0]])
+    np.testing.assert_allclose(correct(point, poses, corrections), expected, 0, 1e-8)
 
 
 @pytest.fixture(scope="module")
@@ -56,15 +61,16 @@ def tied(tmp_path_factory):
     track, rng = track_of(save(tmp_path_factory.mktemp("tied"), simulated()[1])), np.random.default_rng(0)
     phases = np.arange(len(track.line))[:, None] / 150 + (0, 2, 4, 1)
     needed = np.sin(phases) * (15, 15, 0.5, 0.02) * (track.line > 0)[:, None]
+    needed = np.pad(needed, ((0, 0), (0, COLUMNS - 4)))
     centres, rows = track.centres + needed[:, :2], []
     for place in rng.uniform(centres.min(axis=0), centres.max(axis=0), (900, 2)):
         distances = np.hypot(*(centres - place).T)
         nearest = [leg.start + distances[leg].argmin() for leg in track.legs]
         pings = [ping for ping in nearest if distances[ping] < 160][-2:]
         if len(pings) == 2:
-            source, target = correct(np.tile([*place, 0], (2, 1)), centres[pings], -needed[pings])
+            source, target = uncorrect(np.tile([*place, -400], (2, 1)), track.poses[pings], needed[pings])
             offset = target - source + rng.normal(0, (0.1, 0.1, 0.01))
-            rows.append((len(rows) // 4, *pings, source[:2], offset, 0.01 * np.eye(2), 0.01, True, ""))
+            rows.append((len(rows) // 4, *pings, source, offset, 0.01 * np.eye(2), (0, 0), 0.01, True, ""))
     return track, needed, Ties.from_rows(rows)
 
 
@@ -72,7 +78,9 @@ def test_a_fixed_line_stays_and_the_rest_come_to_it(tied):
     track, needed, ties = tied
     solution = solve(track, ties, fixed=[0], validate=True)
     assert not solution.corrections[track.line == 0].any()
-    assert (np.sqrt(np.mean((solution.corrections - needed) ** 2, axis=0)) < (0.4, 0.4, 0.02, 0.002)).all()
+    assert (
+        np.sqrt(np.mean((solution.corrections - needed)[:, :4] ** 2, axis=0)) < (0.4, 0.4, 0.02, 0.002)
+    ).all()
     inside, left_out = (np.nanstd(misses[:, :2]) for misses in (solution.misses, solution.held_out))
     assert inside < left_out < 0.15
 
@@ -90,7 +98,7 @@ def test_false_ties_are_found_and_change_nothing(tied):
 
 def test_a_model_learned_on_part_of_the_survey_serves_all_of_it(tied, monkeypatch):
     track, needed, ties = tied
-    monkeypatch.setattr("tp3d_apredator.survey.graph._SEARCHED_KNOTS", 30)
+    monkeypatch.setattr("tp3d_apredator.survey.backend.pose_graph._SEARCHED_KNOTS", 30)
     assert np.sqrt(np.mean((solve(track, ties, [0]).corrections - needed)[:, :2] ** 2)) < 0.5
 
 
@@ -105,8 +113,13 @@ def test_depth_offsets_that_no_drift_foretells_are_left(tied):
 def test_ties_that_are_only_noise_move_nothing(tied):
     track, _, ties = tied
     noise = np.random.default_rng(1).normal(0, (0.1, 0.1, 0.01), ties.offset.shape)
-    assert not solve(track, ties._replace(offset=noise)).corrections.any()
+    assert not solve(track, ties._replace(offset=noise), validate=True).corrections.any()
     tide = solve(
-        track, ties._replace(offset=noise + np.outer(track.line[ties.target] == 3, (0, 0, 0.4))), [0]
+        track,
+        ties._replace(offset=noise + np.outer(track.line[ties.target] == 3, (0, 0, 0.4))),
+        [0],
+        validate=True,
     )
-    np.testing.assert_allclose(tide.corrections, np.outer(track.line == 3, (0, 0, -0.4, 0)), atol=0.02)
+    np.testing.assert_allclose(
+        tide.corrections, np.outer(track.line == 3, -0.4 * np.eye(COLUMNS)[2]), atol=0.02
+    )

@@ -46,9 +46,17 @@ def test_the_first_version_opens_however_it_was_saved(track, tmp_path, name):
         [1, 1],
     ]
     np.testing.assert_allclose(ties.covariance[0], [[0.01, -0.01], [-0.01, 0.04]])
-    assert (
-        tie_table(track, ties).to_csv(index=False).split()[:2] == VERSION_1.replace(",,1", ",,2").split()[:2]
-    )
+    written = tie_table(track, ties).loc[:, :"version"].to_csv(index=False)
+    assert written.split()[:2] == VERSION_1.replace(",,1", ",,3").split()[:2]
+
+
+def test_a_tie_along_a_ridge_comes_back_as_it_was_written(track, tmp_path):
+    axes = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    ties = read(VERSION_1, track, tmp_path).take([0])
+    ties = ties._replace(covariance=(axes * (0.05**2, 200**2) @ axes.T)[None], slope=np.array([[0.1, -0.2]]))
+    again = read(tie_table(track, ties).to_csv(index=False), track, tmp_path)
+    np.testing.assert_allclose(np.linalg.eigvalsh(again.covariance[0]) ** 0.5, (0.05, 200), rtol=0.01)
+    np.testing.assert_allclose([*again.slope[0], again.place[0, 2]], [0.1, -0.2, ties.place[0, 2]], atol=1e-3)
 
 
 def test_an_unclosed_quote_swallows_no_tie(track, tmp_path):
@@ -92,7 +100,7 @@ def test_a_tie_by_hand_needs_only_lines_place_and_offset(track, tmp_path):
         ("b.npy,110", "c.npy,110", "'c.npy' is not among"),
         (",110,", ",9000,", "no ping 9000"),
         (",0.1,", ",0,", "above 0"),
-        (",,1\n", ",,3\n", "later release"),
+        (",,1\n", ",,4\n", "later release"),
         (",dx,", ",shift,", "header"),
     ],
 )

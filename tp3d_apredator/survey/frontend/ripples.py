@@ -18,7 +18,8 @@ def without_ripples(points: np.ndarray, pings: np.ndarray, other: Surface, longe
     if shared.sum() < 10 * _HALF_TRUSTED:
         return points
     places, ping = points[shared, :2], (pings[shared] - pings[shared].min()).astype(int)
-    gaps = gaps[shared].clip(*np.quantile(gaps[shared], (0.01, 0.99))) - np.median(gaps[shared])
+    gaps = gaps[shared] - np.median(gaps[shared])
+    gaps = gaps.clip(*np.median(np.abs(gaps)) * np.array([-4, 4]))  # Walls and trees are no ripples.
     counts = np.bincount(ping)
     arms = places - np.column_stack([np.bincount(ping, axis) / counts.clip(1) for axis in places.T])[ping]
     forward, sideways = np.linalg.eigh(arms.T @ arms)[1].T

@@ -8,11 +8,12 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from tp3d_apredator.survey.findings import Solved
+from tp3d_apredator.survey.agreement import Agreement
+from tp3d_apredator.survey.backend.acceptance import Solved
+from tp3d_apredator.survey.corrections import DX, DY, DZ, YAW
 from tp3d_apredator.survey.mosaic import Mosaic
-from tp3d_apredator.survey.track import DX, DY, DZ, YAW
 
-_PIXELS = 1100  # Along a map's longer side, at most.
+MAP_CELLS = 1_000_000
 _NAMED_LINES = 40
 _NAME_LETTERS = 24
 _BLUE, _ORANGE, _RED, _GREY = "#0072b2", "#e69f00", "#c1121f", "#777777"
@@ -20,7 +21,7 @@ _BLUE, _ORANGE, _RED, _GREY = "#0072b2", "#e69f00", "#c1121f", "#777777"
 
 def draw_relief(before: Mosaic, after: Mosaic) -> Figure:
     figure, panels = _map_pair(after)
-    layers = [_thinned(mosaic.heights) for mosaic in (before, after)]
+    layers = [mosaic.heights for mosaic in (before, after)]
     low, high = _quantiles(layers[1], (0.01, 0.99))
     colours = ScalarMappable(Normalize(low, high), "viridis")
     slopes = [np.subtract(*np.gradient(layer)) for layer in layers]  # Lit from the north-west.
@@ -39,10 +40,10 @@ def draw_disagreement(before: Mosaic, after: Mosaic) -> Figure:
     top = _quantiles(before.disagreement, (0.98,))[0] or 1.0
     colours = ScalarMappable(LogNorm(top / 100, top, clip=True), colormaps["magma_r"])
     for axes, mosaic in zip(panels, (before, after), strict=True):
-        gaps = _thinned(mosaic.disagreement)
+        gaps = mosaic.disagreement
         image = colours.to_rgba(np.fmax(gaps, top / 100))
         image[np.isnan(gaps)] = 0.85, 0.87, 0.9, 1
-        image[np.isnan(_thinned(mosaic.heights))] = 0
+        image[np.isnan(mosaic.heights)] = 0
         _show(axes, mosaic, image)
         if not np.isnan(gaps).all():
             axes.set_title(f"{axes.get_title()}: median {np.nanmedian(gaps):.3g}")
@@ -52,18 +53,19 @@ def draw_disagreement(before: Mosaic, after: Mosaic) -> Figure:
 
 
 def draw_tracks(solved: Solved, mosaic: Mosaic) -> Figure:
-    track, ties, solution = solved
+    track, ties, solution, *_ = solved
     figure = Figure(figsize=(12, _height(mosaic, 8.0)), layout="constrained")
     axes = _map_axes(figure.subplots(), mosaic)
     centres = track.centres + solution.corrections[:, :2]
+    centres[track.is_reference] = np.nan
     for is_tied, colour, name in ((True, "black", "track"), (False, _RED, "track with no tie")):
         legs = [
             leg for leg, group in zip(track.legs, solution.groups, strict=True) if (group >= 0) == is_tied
         ]
-        if legs:
+        if legs := [leg for leg in legs if not track.is_reference[leg.start]]:
             points = np.concatenate([np.vstack([centres[leg], (np.nan, np.nan)]) for leg in legs])
             axes.plot(*points.T, color=colour, linewidth=1, label=name, zorder=3)
-    places = ties.place + solution.corrections[ties.source, :2]
+    places = ties.place[:, :2] + solution.corrections[ties.source, :2]
     for rows, colour, marker, size, name in (
         (solution.kept, _BLUE, "o", np.clip(8000 / (len(places) + 1), 1, 14), "accepted tie"),
         (ties.use & ~solution.kept, _ORANGE, "D", 20, "contradicted tie"),
@@ -73,7 +75,7 @@ def draw_tracks(solved: Solved, mosaic: Mosaic) -> Figure:
             places[rows, 0], places[rows, 1], size, colour, marker=marker, label=f"{name} ({rows.sum():,})"
         )
     for line, first in (
-        zip(track.lines, track.starts, strict=False) if len(track.lines) <= _NAMED_LINES else ()
+        zip(track.surveyed, track.starts, strict=False) if len(track.lines) <= _NAMED_LINES else ()
     ):
         name = line.name[-_NAME_LETTERS:].encode("ascii", "replace").decode()  # The font has few scripts.
         box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
@@ -84,7 +86,7 @@ def draw_tracks(solved: Solved, mosaic: Mosaic) -> Figure:
 
 
 def draw_corrections(solved: Solved) -> Figure:
-    track, _, solution = solved
+    track, _, solution, *_ = solved
     figure = Figure(figsize=(12, 5), layout="constrained")
     shift, depth, turn = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
     breaks = [leg.start for leg in track.legs[1:]]
@@ -99,6 +101,22 @@ def draw_corrections(solved: Solved) -> Figure:
         axes.vlines(track.starts, 0, 1, _GREY, linewidth=0.4, transform=axes.get_xaxis_transform())
     shift.legend(frameon=False, ncols=2)
     turn.set_xlabel("ping of the survey; thin lines divide the files")
+    return figure
+
+
+def draw_beams(rows: list[Agreement]) -> Figure:
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
+    bias, spread = figure.subplots(1, 2)
+    angles = [row.angle or 0 for row in rows]
+    for when, colour in (("before", _ORANGE), ("after", _BLUE)):
+        for axes, name in ((bias, "bias"), (spread, "p95")):
+            axes.plot(
+                angles, [getattr(getattr(row, when), name) for row in rows], "o-", color=colour, label=when
+            )
+    bias.axhline(0, color=_GREY, linewidth=0.6)
+    bias.set(ylabel="median difference", xlabel="beam angle, degrees to starboard")
+    spread.set(ylabel="95 % of differences within", xlabel=bias.get_xlabel(), ylim=0)
+    bias.legend(frameon=False)
     return figure
 
 
@@ -131,11 +149,6 @@ def _map_axes(axes: Axes, mosaic: Mosaic) -> Axes:
 
 def _show(axes: Axes, mosaic: Mosaic, image: np.ndarray) -> None:
     axes.imshow(image.transpose(1, 0, 2), origin="lower", extent=_extent(mosaic))
-
-
-def _thinned(layer: np.ndarray) -> np.ndarray:
-    step = max(layer.shape) // _PIXELS + 1
-    return layer[:: min(step, layer.shape[0] // 2), :: min(step, layer.shape[1] // 2)]
 
 
 def _quantiles(layer: np.ndarray, shares: tuple[float, ...]) -> list[float]:

@@ -5,10 +5,9 @@ import numpy as np
 from tp3d_apredator.geometry.scale import choose_cells
 from tp3d_apredator.geometry.surface import HEIGHT, SLOPE_X, SLOPE_Y, Surface, fit_surface, planes_at
 from tp3d_apredator.geometry.transforms import move
-from tp3d_apredator.pose.refine import MIN_SHARED_NODES
 
 _USUAL_STRAIN, _MOST_STRAIN = 0.03, 0.2
-_ITERATIONS = 12
+_ITERATIONS, _FEWEST_NODES = 12, 50
 _LEAST_GAIN = 1.5  # A bend must lower the misfit by this factor to be worth a second registration.
 
 
@@ -40,7 +39,7 @@ def _fit(nodes: np.ndarray, placed: np.ndarray, surface: Surface) -> tuple[float
         moved = placed + np.column_stack([arms @ values[:3], arms @ values[3:6], arms[:, 2] * values[6]])
         under = planes_at(surface, moved)
         shared = ~np.isnan(under[:, HEIGHT])
-        if shared.sum() < 2 * MIN_SHARED_NODES:
+        if shared.sum() < _FEWEST_NODES:
             return np.inf, np.inf, np.zeros((2, 2))
         under, gaps = under[shared], moved[shared, 2] - under[shared, HEIGHT]
         misfits.append(float(np.abs(gaps).mean()) + 1e-9 * surface.cell)

@@ -11,15 +11,17 @@ from tp3d_apredator.io.raw import RAW_SUFFIXES
 from tp3d_apredator.survey.track import name_key
 
 TIES, RESIDUALS, CORRECTIONS = "ties.csv", "residuals.csv", "corrections.csv"
+SWATH = "swath.csv"
 GEOTIFF, REPORT, SUMMARY = "bathymetry.tif", "report.html", "summary.json"
 RAW_FORMS = "laz", "csv"
-_RESULTS = RESIDUALS, CORRECTIONS, GEOTIFF, REPORT, SUMMARY
+_FIRST_RESULTS = RESIDUALS, CORRECTIONS, GEOTIFF, REPORT, SUMMARY  # Those of a version 1 summary.
+_RESULTS = SWATH, *_FIRST_RESULTS
 _STAMP_VERSION = 1
 
 
 class Folder(OutputFolder):
-    def __init__(self, path: Path, lines: list[Path], raw_as: str, ties: Path | None) -> None:
-        """Fails before the work, not after it."""
+    def __init__(self, path: Path, lines: list[Path], raw_as: str, others: list[Path]) -> None:
+        """Fails before the work, not after it. ``others`` are the inputs that are no lines."""
         self.ties, self.journal, self._stamp = path / TIES, path / ".journal.jsonl", path / ".ties.json"
         self.names = {line: _output_name(line, raw_as) for line in lines}
         taken = dict.fromkeys((TIES, *_RESULTS), "a result")
@@ -29,8 +31,12 @@ class Folder(OutputFolder):
                     f"{line} and {taken[name]} would both be written as {name}; rename or drop it"
                 )
             taken[name] = str(line)
-        inputs = [*lines, *filter(None, [ties])]
-        super().__init__(path, "adjust", [*self.names.values(), *_RESULTS], inputs, _vouched_by_summary)
+        outputs = [
+            *self.names.values(),
+            *(navigation_name(line) for line in lines if _is_raw(line)),
+            *_RESULTS,
+        ]
+        super().__init__(path, "adjust", outputs, lines + others, _vouched_by_summary)
         if self._stamp.exists() and "survey" not in read_json(self._stamp):
             raise self.foreign(self._stamp)
         if self.journal.exists() and not b'\n["'.startswith(self.journal.read_bytes().lstrip(b"\r")[:3]):
@@ -62,15 +68,26 @@ class Folder(OutputFolder):
         self.journal.unlink(missing_ok=True)
 
 
+def navigation_name(line: Path) -> str:
+    return f"{line.name}.nav"
+
+
+def _is_raw(line: Path) -> bool:
+    return line.suffix.lower() in RAW_SUFFIXES
+
+
 def _output_name(line: Path, raw_as: str) -> str:
-    return f"{line.stem}.{raw_as}" if line.suffix.lower() in RAW_SUFFIXES else line.name
+    return f"{line.stem}.{raw_as}" if _is_raw(line) else line.name
 
 
 def _vouched_by_summary(path: Path) -> Iterator[str]:
     summary = read_json(path / SUMMARY)
     if {"version", "success", "lines", "crossover", "ties_kept"} <= summary.keys():
-        yield from _RESULTS
+        is_first = summary["version"] == 1
+        yield from _FIRST_RESULTS if is_first else _RESULTS
         for line in summary["lines"]:
+            if _is_raw(Path(line["name"])) and not is_first:
+                yield navigation_name(Path(line["name"]))
             # The summary does not say in which form a raw file came out.
             forms = {_output_name(Path(line["name"]), form) for form in RAW_FORMS}
             if len(present := [name for name in forms if (path / name).exists()]) == 1:

@@ -1,0 +1,98 @@
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial import cKDTree
+
+from tests.apredator.survey.surveys import PLAN, SONAR, by_the_tables, error, save, simulated, track_of
+from tp3d_apredator import adjust
+from tp3d_apredator.data.surveys import Faults, ping_times
+from tp3d_apredator.survey.backend.solve import solve
+from tp3d_apredator.survey.corrections import DZ, ROLL
+from tp3d_apredator.survey.ties import Ties
+
+SHIP = replace(PLAN, afloat=True, drift=8, yaw_drift=0.08, depth_drift=0.05, overlap=0.4)
+STEADY = replace(SHIP, drift=0.05, yaw_drift=0.001, depth_drift=0.001)
+FAULTS = Faults(roll=0.4, refraction=(0.5, 1.2, 0.8, 0.4), tide=0.5, tide_period=3000, jump=(20, -15))
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    folder, (recorded, truths) = tmp_path_factory.mktemp("faulty"), simulated(SHIP, 12, FAULTS)
+    paths = save(folder, recorded, ping_times(SHIP, SONAR))
+    result = adjust(paths, folder / "out", workers=1)
+    return result, folder / "out", recorded, truths, [np.load(folder / "out" / p.name)["xyz"] for p in paths]
+
+
+def test_roll_refraction_tide_and_a_jump_are_taken_out(done):
+    result, _, recorded, truths, written = done
+    assert error(written, truths) < error(recorded, truths) / 10
+    assert error(written, truths, [2]) < error(recorded, truths, [2]) / 5
+    assert result.biases[0].name == "roll" and result.biases[0].value == pytest.approx(0.4, abs=0.02)
+    (jump,) = (bias for bias in result.biases if bias.name == "jumps" and bias.status == "applied")
+    assert jump.line == "line1.npz, ping 106" and jump.value == pytest.approx(25, abs=1.5)
+    assert any("jumps by" in warning for warning in result.warnings)
+
+
+def test_the_two_tables_are_what_was_applied(done):
+    _, out, recorded, _, written = done
+    pings = np.repeat(np.arange(len(recorded[1])), SONAR.beams)
+    moved = by_the_tables(out, "line1.npz", recorded[1].reshape(-1, 3), pings)
+    np.testing.assert_allclose(moved, written[1].reshape(-1, 3), 0, 3e-3)
+    assert pd.read_csv(out / "swath.csv").version.eq(1).all()
+
+
+def test_the_cross_line_check_sees_the_roll_go(done):
+    rows = {row.angle: row for row in done[0].agreement if row.passes == "crossing"}
+    assert (
+        rows[-55].before.bias - rows[55].before.bias > 1 > 5 * abs(rows[-55].after.bias - rows[55].after.bias)
+    )
+    assert rows[None].before.order not in ("Exclusive", "Special") and rows[None].after.order == "Exclusive"
+
+
+def tied(folder, plan, faults, relief=12, z_sign=1):
+    """A track, and the ties that the simulator's own truth gives."""
+    recorded, truths = (
+        [line * (1, 1, z_sign) for line in lines] for lines in simulated(plan, relief, faults)
+    )
+    track, rng, rows = track_of(save(folder, recorded, ping_times(plan, SONAR))), np.random.default_rng(0), []
+    seen = [~np.isnan(line[..., 0]) for line in truths]
+    pings = [
+        a + np.load(line.pings_path)[s.ravel()]
+        for a, line, s in zip(track.starts, track.lines, seen, strict=False)
+    ]
+    points = [line[s] for line, s in zip(truths, seen, strict=True)]
+    errors = [line[s] - true for line, s, true in zip(recorded, seen, points, strict=True)]
+    for a, b in combinations(range(len(points)), 2):
+        own = np.arange(0, len(points[a]), 71)
+        distances, other = cKDTree(points[b][:, :2]).query(points[a][own, :2])
+        for i, j in zip(own[distances < 3], other[distances < 3], strict=True):
+            offset = errors[b][j] - errors[a][i] + rng.normal(0, (0.1, 0.1, 0.02))
+            place, pair = points[a][i] + errors[a][i], 100 * (pings[a][i] // 50) + b
+            rows.append(
+                (pair, pings[a][i], pings[b][j], place, offset, 0.01 * np.eye(2), (0, 0), 0.02, True, "")
+            )
+    return track, Ties.from_rows(rows)
+
+
+def test_a_patch_test_finds_pitch_heading_and_latency_on_steady_navigation(tmp_path):
+    solution = solve(*tied(tmp_path, STEADY, Faults(pitch=1.2, heading=-0.8, latency=0.7), 20), validate=True)
+    found = {bias.name: bias.value for bias in solution.biases if bias.status == "applied"}
+    assert found == pytest.approx({"pitch": 1.2, "heading": -0.8, "latency": 0.7}, abs=0.1)
+
+
+def test_pitch_cannot_be_told_from_latency_at_one_depth_and_speed(tmp_path):
+    solution = solve(*tied(tmp_path, STEADY, Faults(latency=1.0), relief=0), validate=True)
+    remarks = {bias.name: bias.remark for bias in solution.biases if bias.status == "not determined"}
+    assert remarks == {"pitch": "it cannot be told from latency", "latency": "it cannot be told from pitch"}
+    assert np.abs(solution.misses[:, :2]).mean() < 0.15
+
+
+def test_roll_keeps_its_sign_when_z_is_depth_and_terms_can_be_turned_off(tmp_path):
+    track, ties = tied(tmp_path, STEADY, Faults(roll=-0.3, tide=0.5, tide_period=3000), z_sign=-1)
+    solution = solve(track, ties, without=["tide"], validate=True)
+    assert solution.biases[0].value == pytest.approx(-0.3, abs=0.01) and not solution.corrections[:, DZ].any()
+    solution = solve(track, ties, without=["roll"])
+    assert solution.biases[0].status == "turned off" and not solution.corrections[:, ROLL].any()

@@ -1,0 +1,71 @@
+"""Cross-line checks: soundings that no tie has seen, against the surfaces of the other passes."""
+
+from functools import partial
+
+import numpy as np
+
+from tp3d_apredator.geometry.scale import covers_an_area
+from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
+from tp3d_apredator.survey.backend.acceptance import Gaps
+from tp3d_apredator.survey.corrections import Pose, beams
+from tp3d_apredator.survey.frontend.clouds import cell_for, load
+from tp3d_apredator.survey.frontend.overlaps import find_pairs
+from tp3d_apredator.survey.line import CHECKS, Layer
+from tp3d_apredator.survey.track import Piece, Track
+from tp3d_apredator.survey.workers import Workers
+
+_FEWEST = 20
+
+
+def compare_passes(track: Track, workers: Workers, corrections: np.ndarray) -> Gaps:
+    jobs = []
+    for pair in find_pairs(track, corrections, 0 * track.submap_widths):
+        source, *targets = (track.piece(index, corrections) for index in (pair.source, *pair.targets))
+        jobs.append(partial(_both_ways, [source], targets))
+    return Gaps.joined([gaps for both in workers.map("checking", jobs) for gaps in both])
+
+
+def _both_ways(one: list[Piece], two: list[Piece]) -> list[Gaps]:
+    sides = [(own, other, layer) for own, other in ((one, two), (two, one)) for layer in CHECKS]
+    return [gaps for side in sides if (gaps := _compare(*side))]
+
+
+def _compare(own: list[Piece], other: list[Piece], layer: Layer) -> Gaps | None:
+    recorded = [[p._replace(corrections=0 * p.corrections) for p in side] for side in (own, other)]
+    checks = load(recorded[0], CHECKS[layer])
+    if len(checks) < _FEWEST or not covers_an_area(cloud := load(recorded[1], layer)):
+        return None
+    cell = cell_for(cloud, other[0].width, other[0].advance)
+    before = after = _gaps(checks, cloud, cell)
+    if any(piece.corrections.any() for piece in own + other):
+        after = _gaps(load(own, CHECKS[layer]), load(other, layer), cell)
+    if (shared := ~np.isnan(after)).sum() < _FEWEST:
+        return None
+    checks, before, after = checks[shared], before[shared], after[shared]
+    # Passes that did not even overlap agreed no better than with a level seabed.
+    level = checks[:, 2] - np.median(checks[:, 2] - after)
+    gaps = np.abs([level if np.isnan(before).all() else before, after])
+    noise = np.nanmedian(gaps, axis=1).min() + 1e-6 * cell
+    gains = np.nan_to_num(np.subtract(*np.log1p((gaps / noise) ** 2)))
+
+    pings = checks[:, 3].astype(int)
+    poses = np.concatenate([piece.poses for piece in own])[np.searchsorted(_pings(own), pings)]
+    starboard, below, _ = beams(checks, poses)
+    ahead = [Pose.EAST, Pose.NORTH]
+    is_crossing = np.abs(poses[:, ahead] @ other[0].poses[-1, ahead]) < np.cos(np.radians(30))
+    constants = (np.full(len(pings), value) for value in (other[0].first_ping, layer == Layer.BED))
+    floats = np.degrees(np.arctan2(starboard, np.abs(below))), checks[:, 2], before, after, gains
+    return Gaps(pings, *constants, is_crossing, *(values.astype(np.float32) for values in floats))
+
+
+def _pings(pieces: list[Piece]) -> np.ndarray:
+    return np.concatenate([piece.first_ping + np.arange(len(piece.poses)) for piece in pieces])
+
+
+def _gaps(checks: np.ndarray, cloud: np.ndarray, cell: float) -> np.ndarray:
+    low, high = checks[:, :2].min(axis=0) - 3 * cell, checks[:, :2].max(axis=0) + 3 * cell
+    near = (cloud[:, 0] > low[0]) & (cloud[:, 0] < high[0]) & (cloud[:, 1] > low[1]) & (cloud[:, 1] < high[1])
+    if not near.any():
+        return np.full(len(checks), np.nan)
+    gaps: np.ndarray = checks[:, 2] - planes_at(fit_surface(cloud[near], cell), checks)[:, HEIGHT]
+    return gaps

@@ -1,0 +1,1 @@
+"""The output: corrected lines, navigation, tables and the report."""
