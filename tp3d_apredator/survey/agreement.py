@@ -12,7 +12,7 @@ from tp3d_apredator.survey.track import Track
 ORDERS = {
     "Exclusive": (0.15, 0.0075),
     "Special": (0.25, 0.0075),
-    "1a and 1b": (0.5, 0.013),
+    "1a/1b": (0.5, 0.013),
     "2": (1.0, 0.023),
 }
 _ANGLE_STEP = 10

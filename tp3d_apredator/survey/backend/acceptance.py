@@ -31,7 +31,7 @@ class Gaps(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
-        empty = (np.zeros(0, kind) for kind in (int, int, bool, bool, *[np.float32] * 5))
+        empty: list[np.ndarray] = [np.zeros(0, kind) for kind in (int, int, bool, bool, *[np.float32] * 5)]
         return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     def take(self, rows: np.ndarray) -> Self:
@@ -72,7 +72,7 @@ def solve_harmlessly(
 
 def _fault(gaps: Gaps) -> str:
     votes, bed = np.bincount(np.arange(len(gaps.gain)) // _BLOCK, gaps.gain), gaps.on_bed()
-    bar = max(_SURE * np.sqrt(votes @ votes), _WORTHWHILE * len(gaps.gain))
+    bar = max(_SURE * float(np.linalg.norm(votes)), _WORTHWHILE * len(gaps.gain))
     if votes.sum() < -bar:
         return WORSE
     is_bed_worse = len(bed.ping) and np.median(np.abs(bed.after)) > np.median(np.abs(bed.before))

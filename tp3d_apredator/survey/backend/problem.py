@@ -66,6 +66,7 @@ class Problem:
             len(knots),
             np.ones(self.spread.shape[1] - first),
         )
+        self._is_still = False
         self.biases: list[Bias] = []
         self.unresolved: list[Bias] = []
 
@@ -88,7 +89,7 @@ class Problem:
         self.folds = np.random.default_rng(0).permutation(count)[self.pairs] % _FOLDS
         self._choose_terms()
         fit, misses = self._fit(), self._held_out(self.prior)
-        still = replace(self.prior, shift=_NIL, turn=_NIL, offset=_NIL)
+        still = _stilled(self.prior)
         unmoved = self._held_out(still)
         before, after, inside = (
             self.weights @ self.graph.squares(m, self.prior) for m in (unmoved, misses, fit.misses)
@@ -103,12 +104,12 @@ class Problem:
             self.biases += self._tides(fit, (APPLIED if drifts else NONE_FOUND) if may_drift else OFF)
         self.applied[self.drift] = drifts and may_drift
         if not drifts:
-            self.prior, misses = still, unmoved
+            self._is_still, misses = True, unmoved
         more: np.ndarray = (misses - self._fit().misses) * self.track.width
         return more
 
     def _fit(self) -> Fit:
-        return self.graph.fit(self.prior, self.weights)
+        return self.graph.fit(_stilled(self.prior) if self._is_still else self.prior, self.weights)
 
     def _without_folds(self, prior: DriftPrior) -> list[Fit]:
         return [self.graph.fit(prior, self.weights * (self.folds != fold)) for fold in np.unique(self.folds)]
@@ -210,3 +211,7 @@ class Problem:
         design = sparse.csr_array((ends[0] - ends[1]) @ self.spread / self.track.width)
         design.eliminate_zeros()
         return design
+
+
+def _stilled(prior: DriftPrior) -> DriftPrior:
+    return replace(prior, shift=_NIL, turn=_NIL, offset=_NIL)

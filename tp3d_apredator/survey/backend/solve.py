@@ -15,6 +15,7 @@ from tp3d_apredator.survey.backend.biases import (
     horizontal_terms,
     vertical_terms,
 )
+from tp3d_apredator.survey.backend.priors import DriftPrior
 from tp3d_apredator.survey.backend.problem import Problem
 from tp3d_apredator.survey.corrections import DZ, ROLL, correct
 from tp3d_apredator.survey.ties import Ties
@@ -31,6 +32,7 @@ class Solution(NamedTuple):
     groups: np.ndarray  # A number a leg, shared by those that ties join; -1 for a leg with no tie.
     biases: list[Bias]
     unresolved: list[Bias]  # Those that are not determined, although together they clearly matter.
+    priors: dict[int, DriftPrior]  # The horizontal one and the vertical one, as learned.
 
 
 def solve(
@@ -40,11 +42,13 @@ def solve(
     held: Collection[int] = (),
     without: Collection[str] = (),
     validate: bool = False,
+    start: Solution | None = None,
 ) -> Solution:
     """The ``fixed`` lines, the ``held`` legs and legs with no tie get no correction.
 
     The horizontal and the vertical are solved in turn, so that tide and refraction pull no line sideways.
     ``validate`` applies only what the ties determine, and what holds for ties that are left out.
+    ``start`` is a solution of similar ties, from whose priors the search for these begins.
     """
     is_fixed = np.isin(track.line, list(fixed)) | track.is_reference
     kept = ties.use & ~(is_fixed[ties.source] & is_fixed[ties.target])
@@ -53,6 +57,7 @@ def solve(
     matters = is_free[ties.source] | is_free[ties.target]
     corrections, left_out = [track.no_corrections(), track.no_corrections()], np.zeros(ties.offset.shape)
     problems: dict[int, Problem] = {}
+    priors = dict(start.priors) if start else {}
     for _ in range(2):
         for side, (axes, find_terms) in enumerate((([0, 1], horizontal_terms), ([DZ], vertical_terms))):
             offsets = remaining(track, ties, corrections[1 - side])
@@ -63,13 +68,13 @@ def solve(
             ]
             own = ties.take(rows)
             problem = Problem(track, own, axes, is_free, terms, offsets[rows])
-            problem.learn(problems[side].prior if side in problems else None)
+            problem.learn(priors.get(side))
             if axes != [DZ]:  # The design is linear in the turns, and this is the rest of their effect.
                 problem.relinearise(remaining(track, own, corrections[1] + problem.corrections()))
                 kept[rows] = problem.weights > 0
             if validate:
                 left_out[rows[:, None], axes] = problem.validate(axes != [DZ] or "tide" not in without)
-            problems[side], corrections[side] = problem, problem.corrections()
+            problems[side], priors[side], corrections[side] = problem, problem.prior, problem.corrections()
         if np.abs(corrections[1][:, ROLL]).max() < _SIDEWAYS_ROLL:
             break
     groups, total = _groups(track, ties.take(kept)), corrections[0] + corrections[1]
@@ -78,7 +83,7 @@ def solve(
     held_out = np.where(kept[:, None] & validate, misses + left_out, np.nan)
     biases = [bias for problem in problems.values() for bias in problem.biases]
     unresolved = [bias for problem in problems.values() for bias in problem.unresolved]
-    return Solution(total, kept, misses, held_out, groups, _complete(biases, without), unresolved)
+    return Solution(total, kept, misses, held_out, groups, _complete(biases, without), unresolved, priors)
 
 
 def remaining(track: Track, ties: Ties, corrections: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ def _step(values: np.ndarray, ping: int) -> float:
 def _cuts(centres: np.ndarray, least: float) -> list[int]:
     """Pings far from the one before."""
     leaps = np.flatnonzero(np.hypot(*np.diff(centres, axis=0).T) > least) + 1
-    return [int(ping) for ping in leaps if _step(centres, ping) > least]
+    return [int(ping) for ping in leaps if _step(centres, int(ping)) > least]
 
 
 def _is_a_gap(centres: np.ndarray, cut: int, width: float, pings: int) -> bool:

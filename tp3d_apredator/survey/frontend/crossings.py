@@ -53,9 +53,9 @@ def _compare(own: list[Piece], other: list[Piece], layer: Layer) -> Gaps | None:
     starboard, below, _ = beams(checks, poses)
     ahead = [Pose.EAST, Pose.NORTH]
     is_crossing = np.abs(poses[:, ahead] @ other[0].poses[-1, ahead]) < np.cos(np.radians(30))
-    constants = (np.full(len(pings), value) for value in (other[0].first_ping, layer == Layer.BED))
+    others, is_bed = np.full(len(pings), other[0].first_ping), np.full(len(pings), layer == Layer.BED)
     floats = np.degrees(np.arctan2(starboard, np.abs(below))), checks[:, 2], before, after, gains
-    return Gaps(pings, *constants, is_crossing, *(values.astype(np.float32) for values in floats))
+    return Gaps(pings, others, is_bed, is_crossing, *np.array(floats, np.float32))
 
 
 def _pings(pieces: list[Piece]) -> np.ndarray:

@@ -49,7 +49,7 @@ def cut_submaps(
         origin = np.append(np.median(xyz[indexes[a : b : (b - a) // 200]], axis=0), 0)
         points = np.column_stack([xyz[indexes[a:b]], pings[a:b] - span.start]) - origin
         near = np.maximum(abs(points[:, 0]), abs(points[:, 1])) < _MOST_SPREAD * max(width, length)
-        arrays = {}
+        arrays: dict[Layer, np.ndarray] = {}
         for layer, members in layers.items():
             if covers_an_area(own := points[near & members[indexes[a:b]]]):
                 arrays |= _arrays(own, layer, width, advance)

@@ -90,11 +90,12 @@ class TieFinder:
             attempt.doubt = attempt.result.reason or attempt.doubt
         closures, is_last = [attempt for attempt in self._all() if attempt.is_trusted], False
         spacing = max(self.track.width / 200, *(line.spacing for line in self.track.lines))
+        solution = None
         for number in range(1, _PATCH_ROUNDS + 1):
             tied = self._patches(f"refining, pass {number}", _TILTS[number > 1], closures, self._is_joined)
             if is_last or number == _PATCH_ROUNDS or not tied:
                 break
-            solution = solve(self.track, ties := _ties(tied))
+            solution = solve(self.track, ties := _ties(tied), start=solution)
             moves = solution.misses - remaining(self.track, ties, self.corrections)
             self.corrections = solution.corrections
             is_last = np.quantile(np.hypot(*moves[:, :2].T), 0.9) < _SETTLED * spacing
