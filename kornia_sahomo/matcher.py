@@ -1,22 +1,25 @@
 """SA-Homo as a matcher for Kornia's stitcher and tracker."""
 
-import cv2
-import numpy as np
 import torch
 from kornia.feature import LocalFeatureMatcher
 from torch import Tensor, nn
 
+from kornia_sahomo.imaging import eroded
 from kornia_sahomo.sahomo import SAHomo
 
+_BLACK_SCENE = 0.02  # the share of a template that is pure black
 
-def _without_padding(image: Tensor) -> Tensor:
-    """False in the zeros that a warp leaves around a (C, H, W) image, and along their blended rim."""
-    lit = (image != 0).any(dim=0).cpu().numpy()
-    if lit[:: len(lit) - 1 or 1, :: lit.shape[1] - 1 or 1].all() or not lit.any():  # padding takes a corner
-        return torch.ones(lit.shape, dtype=torch.bool)
-    outlines, _ = cv2.findContours(lit.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    inside = cv2.fillConvexPoly(np.zeros(lit.shape, np.uint8), cv2.convexHull(np.concatenate(outlines)), (1,))
-    return torch.from_numpy(cv2.erode(inside, np.ones((5, 5), np.uint8)) > 0)
+
+def _without_padding(template: Tensor, frame: Tensor) -> Tensor:
+    """Zero in the black that a warp leaves around a (C, H, W) frame, and along its blended rim."""
+    lit = (frame != 0).any(dim=0)
+    # Padding takes a corner. Where the template is black too, black is part of the scene.
+    if (
+        lit[:: len(lit) - 1 or 1, :: lit.shape[1] - 1 or 1].all()
+        or (template == 0).all(dim=0).float().mean() > _BLACK_SCENE
+    ):
+        return torch.ones_like(lit, dtype=torch.float32)
+    return eroded(eroded(1 - eroded(1 - lit.float())))
 
 
 class SAHomoMatcher(LocalFeatureMatcher):
@@ -34,8 +37,13 @@ class SAHomoMatcher(LocalFeatureMatcher):
         return {}
 
     def forward(self, data: dict[str, Tensor]) -> dict[str, Tensor]:
-        frames = data["image1"]
+        templates, frames = data["image0"], data["image1"]
         # The tracker warps each frame and gives no mask. The padding's edge would make the pair look unlike.
-        if "mask1" not in data and frames.ndim == 4 and frames.numel():
-            data = data | {"mask1": torch.stack([_without_padding(frame) for frame in frames])}
+        if (
+            "mask1" not in data
+            and templates.ndim == frames.ndim == 4
+            and frames.numel()
+            and len(templates) == len(frames)
+        ):
+            data = data | {"mask1": torch.stack(list(map(_without_padding, templates, frames, strict=True)))}
         return self.model(data)

@@ -21,6 +21,8 @@ class HomographyResult:
     keypoints1: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)), repr=False)
     confidence: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
 
+    probability: float = 0.0  # the chance that the best place found is right, refused or not
+
     def __bool__(self) -> bool:
         return self.success
 
@@ -32,5 +34,6 @@ class HomographyResult:
             "reason": self.reason,
             "homography": None if self.homography is None else self.homography.tolist(),
             "corner_error": self.corner_error,
+            "probability": self.probability,
             "matches": len(self.confidence),
         }

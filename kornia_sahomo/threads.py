@@ -54,8 +54,11 @@ def by_tasks() -> Iterator[None]:
 
 
 def in_parallel[Item, Result](task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Items are drawn in the calling thread, as fast as they are used. A task's own tasks run in turn."""
+    """For tasks without gradients, whose own tasks run in turn.
+
+    Items are drawn in the calling thread, as fast as they are used.
+    """
     count = getattr(_own, "count", 1)
     if count == 1 or (isinstance(items, list) and len(items) < 2):
         return list(map(task, items))
-    return list(_pool(os.getpid(), count).map(task, items, buffersize=2 * count))
+    return list(_pool(os.getpid(), count).map(torch.no_grad()(task), items, buffersize=2 * count))

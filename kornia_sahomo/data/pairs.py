@@ -65,9 +65,8 @@ def as_retrieved(
 ) -> np.ndarray:
     """`truth` with only a random turn and zoom within these limits left at the template's middle."""
     middle = np.full((1, 2), (side - 1) / 2)
-    (a, b), (c, d) = geometry.jacobians(truth, middle)[0]
-    turn = geometry.turning(np.degrees(np.arctan2(c - b, a + d)) + rng.uniform(-degrees, degrees), (1, 1))
-    step = zoom ** rng.uniform(-1, 1) / np.sqrt(a * d - b * c)
+    turn = geometry.turning(geometry.turn_at(truth, middle[0]) + rng.uniform(-degrees, degrees), (1, 1))
+    step = zoom ** rng.uniform(-1, 1) / np.sqrt(np.linalg.det(geometry.jacobians(truth, middle)[0]))
     undone = truth @ geometry.translation(*middle[0]) @ turn @ np.diag([step, step, 1])
     undone = undone @ geometry.translation(*-middle[0])
     return undone / undone[2, 2] if geometry.is_proper(undone, (side, side)) else truth

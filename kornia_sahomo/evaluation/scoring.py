@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.progress import track
 
 from kornia_sahomo import geometry
-from kornia_sahomo.alignment.fixed_size import resized_pass
 from kornia_sahomo.data.pairs import PairShape, scale_discrepancy
 from kornia_sahomo.data.sources import Source
 from kornia_sahomo.estimate import estimate_homography
@@ -74,15 +73,19 @@ def _group_of(pair: Pair) -> str:
 
 def _networks_errors(model: SAHomo, pair: Pair) -> dict[str, float]:
     """As the paper measures: after each stage, with no finish and no refusal."""
-    greys = (
-        Pyramid(pair_image.astype(np.float32) @ LUMA / 255) for pair_image in (pair.template, pair.search)
+    side, images = model.config.image_size or 0, (pair.template, pair.search)
+    close, wide = (geometry.resizing((side, side), geometry.size_of(image)) for image in images)
+    views = (
+        Pyramid(image.astype(np.float32) @ LUMA / 255).view(frame, (side, side))[None, None]
+        for image, frame in zip(images, (close, wide), strict=True)
     )
     with inference(model):
-        resized = resized_pass(model, *greys)
-    found = {"sdbm_error": resized.stages.initial, "iherm_error": resized.stages.homography()}
-    size = geometry.size_of(pair.template)
+        stages = model.stages(*(view.to(next(model.parameters()).device) for view in views))
+    found = {"sdbm_error": stages.initial, "iherm_error": stages.homography()}
+    truth, size = pair.search_from_template, geometry.size_of(pair.template)
     return {
-        name: corner_error(resized.in_images(h), pair.search_from_template, size) for name, h in found.items()
+        name: corner_error(wide @ h[0].numpy(force=True) @ np.linalg.inv(close), truth, size)
+        for name, h in found.items()
     }
 
 

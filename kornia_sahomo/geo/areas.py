@@ -7,10 +7,10 @@ import numpy as np
 
 from kornia_sahomo import geometry
 from kornia_sahomo.geo.earth import LONLAT
-from kornia_sahomo.geo.index import SPACING, Octave
 from kornia_sahomo.geo.query import QueryImage
 from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.raster import Box
+from kornia_sahomo.search.retrieval import SPACING, Octave
 
 _LARGEST_FOOTPRINT = 1.5  # times the frame's diagonal, or its own outline's
 _WIDEST_VIEW = 400  # px of an octave that a frame spans, from corner to corner, when set against it

@@ -1,25 +1,21 @@
-"""The scout's descriptors of a reference, at every octave. Each part is read and encoded once."""
+"""A reference's patch descriptors, at every octave. Each part is read and encoded once."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 
-from kornia_sahomo.grey import to_grey
+from kornia_sahomo.io.images import read_picture
 from kornia_sahomo.io.raster import Box, Raster, shrunk
-from kornia_sahomo.models.descriptor import PATCH, STRIDE, WIDTH, PatchDescriptor
-from kornia_sahomo.models.precision import inference
+from kornia_sahomo.models.descriptor import PATCH, WIDTH, PatchDescriptor
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.search.retrieval import SPACING, Octave, describe
 from kornia_sahomo.threads import in_parallel
 
-SPACING = 2 * STRIDE  # px between the reference's patches; a frame's lie twice as close
-UNIT = 300  # a descriptor's length in 8-bit steps
-LEAST_SHOWN = 0.7  # of a patch
-
-_BLOCK = 2048, 512  # px; a row of blocks fits GDAL's cache, so strips are decoded once
+_BLOCK = 2048, 576  # px; a row of blocks fits GDAL's cache, so strips are decoded once
 _OVERVIEW = 4  # times smaller. It is kept, and the coarser octaves come from it.
 _ENLARGEMENT, _MOST_ENLARGED = 1.6, 1 << 26  # px, which then take 1 GB
 _FINE = 1, 2  # the shrinks that come from the blocks
@@ -28,28 +24,13 @@ _MARGIN = _FINE[-1] * (PATCH - SPACING)
 Progress = Callable[[list], Iterable]
 
 
-class Octave(NamedTuple):
-    descriptors: np.ndarray  # (rows, columns, WIDTH) int8, zero in the gaps
-    reference_from_octave: np.ndarray
-
-
 def _cells(length: int) -> int:
     return max(0, (length - PATCH) // SPACING + 1)
 
 
-def quantised(descriptors: torch.Tensor) -> torch.Tensor:
-    return (descriptors * UNIT).round_().clamp_(-127, 127).to(torch.int8)
-
-
-def shown_shares(shown: np.ndarray, stride: int) -> np.ndarray:
-    """How much of each patch lies outside the gaps."""
-    shares = cv2.blur(shrunk(shown.astype(np.float32), STRIDE), (PATCH // STRIDE,) * 2, anchor=(0, 0))
-    return shares[: 1 - PATCH // STRIDE : stride // STRIDE, : 1 - PATCH // STRIDE : stride // STRIDE]
-
-
 class Index:
-    def __init__(self, raster: Raster, scout: PatchDescriptor, progress: Progress = iter) -> None:
-        self.raster, self.scout, self.progress = raster, scout, progress
+    def __init__(self, raster: Raster, descriptor: PatchDescriptor, progress: Progress = iter) -> None:
+        self.raster, self.descriptor, self.progress = raster, descriptor, progress
         width, height = raster.size
         # Untouched zeros take no memory, so a narrow search of a large reference stays small.
         self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
@@ -123,14 +104,8 @@ class Index:
         """Fill in the block whose corner is `grey`'s, and lies at (`left`, `top`) of its octave."""
         width, height = (length // shrink + PATCH - SPACING for length in _BLOCK)
         grey = grey[:height, :width]
-        shown = np.isfinite(grey)
-        if min(grey.shape) < PATCH or not shown.any():
+        if min(grey.shape) < PATCH or not (shown := np.isfinite(grey)).any():
             return
-        whole = shown.all()
-        pixels = torch.from_numpy(to_grey(grey, None if whole else shown)).to(self.scout.filters.device)
-        with inference(self.scout):
-            described = self.scout(pixels[None, None], SPACING)[0]
-        values = quantised(described).cpu().numpy()
-        if not whole:
-            values[shown_shares(shown, SPACING) < LEAST_SHOWN] = 0
+        pixels = Pyramid.of(read_picture(grey), next(self.descriptor.parameters())).pixels
+        values = describe(self.descriptor, pixels, torch.from_numpy(shown).to(pixels))
         out[top // SPACING :, left // SPACING :][: len(values), : values.shape[1]] = values

@@ -20,6 +20,7 @@ class Location:
     error_m: float | None = None  # predicted mean error of the corners, in metres on the ground
     homography: np.ndarray | None = None  # (3, 3), frame pixels to reference pixels
     fits: np.ndarray | None = None  # (N, 2) longitude and latitude of its middle, at each place that fits
+    probability: float | None = None  # the chance that the best place found is right
 
     @property
     def success(self) -> bool:
@@ -35,6 +36,6 @@ class Location:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Location:
-        values: dict[str, Any] = {field.name: stored[field.name] for field in fields(cls)}
+        values: dict[str, Any] = {field.name: stored.get(field.name) for field in fields(cls)}
         values |= {name: np.array(x) for name, x in values.items() if isinstance(x, list)}
         return cls(**values)

@@ -114,4 +114,5 @@ def locate(
 def _digest(model: SAHomo | None) -> int | None:
     if model is None:
         return None
-    return zlib.crc32(b"".join(x.cpu().float().numpy().tobytes() for x in model.state_dict().values()))
+    values = b"".join(x.cpu().float().numpy().tobytes() for x in model.state_dict().values())
+    return zlib.crc32(values + repr(model.calibration).encode())

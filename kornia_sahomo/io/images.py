@@ -27,7 +27,7 @@ def read_rgb(path: Path) -> np.ndarray:
     """8-bit RGB, for training and evaluating. Other number types are stretched over its range."""
     pixels, shown = read_picture(path)
     if pixels.dtype != np.uint8:
-        pixels = (255 * stretched(pixels, shown).clip(0, 1) + 0.5).astype(np.uint8)
+        pixels = (255 * stretched(pixels.astype(np.float64), shown).clip(0, 1) + 0.5).astype(np.uint8)
     return np.ascontiguousarray(pixels) if pixels.ndim == 3 else np.dstack([pixels] * 3)
 
 

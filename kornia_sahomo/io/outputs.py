@@ -15,9 +15,10 @@ LEDGER = ".sahomo-outputs"  # a line of JSON for each file written, with its nam
 FORMAT_VERSION = 1
 _LONGEST_RECORD = 1 << 26  # bytes
 
-# In a folder from before the ledger: a kind of record, a key that it has, and the files that went with it.
+# In a folder without a ledger: a kind of record, a key that it has, and the files that went with it.
 _RECORDS = (
     ("result.json", "corner_error", ("alignment.png", "warped.png", "warped.tif")),
+    ("calibration.json", "log_odds", ()),
     ("evaluation.jsonl", "predicted_error", ("curves.png",)),
     ("footprints.geojson", "features", ("footprints.png",)),
     (

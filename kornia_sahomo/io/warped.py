@@ -22,9 +22,9 @@ def encode_warped(template: Picture, search_from_template: np.ndarray, size: Siz
     step = 1 / geometry.magnification(search_from_template, geometry.size_of(pixels))
 
     def warp(image: np.ndarray) -> np.ndarray:
-        return Pyramid(image).view(template_from_search, size, step=step)
+        return Pyramid(image.copy()).view(template_from_search, size, step=step).numpy()
 
-    outside = Pyramid(pixels).coverage(template_from_search, size) == 0
+    outside = Pyramid(pixels.copy()).coverage(template_from_search, size).numpy() == 0
     if shown is None:
         warped = warp(pixels)
     else:  # a weighted mean, so that what lies in a gap does not bleed into its rim

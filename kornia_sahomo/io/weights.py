@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from kornia_sahomo.calibration import Calibration
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
@@ -18,12 +19,16 @@ if TYPE_CHECKING:
     from kornia_sahomo.models.network import Network
 
 SHIPPED = Path(__file__).parents[1] / "weights"
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, CALIBRATION = "config.json", "model.safetensors", "calibration.json"
+
+
+def encode_json(record: SAHomoConfig | Calibration) -> bytes:
+    return json.dumps(record.to_dict(), indent=2).encode() + b"\n"
 
 
 def save_network(network: Network, folder: Path) -> None:
     with whole_file(folder / CONFIG) as config, whole_file(folder / WEIGHTS) as weights:
-        config.write_text(json.dumps(network.config.to_dict(), indent=2) + "\n")
+        config.write_bytes(encode_json(network.config))
         weights.write_bytes(save({name: value.contiguous() for name, value in network.state_dict().items()}))
 
 
@@ -39,6 +44,20 @@ def read_config(folder: Path) -> SAHomoConfig:
         return SAHomoConfig.from_dict(json.loads((folder / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot read {folder / CONFIG}: {error}") from error
+
+
+def save_calibration(calibration: Calibration, folder: Path) -> None:
+    with whole_file(folder / CALIBRATION) as draft:
+        draft.write_bytes(encode_json(calibration))
+
+
+def read_calibration(folder: Path) -> Calibration:
+    """The shipped one, for weights that were saved without."""
+    path = (folder if (folder / CALIBRATION).exists() else SHIPPED) / CALIBRATION
+    try:
+        return Calibration.from_dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
 
 
 def load_weights(network: Network, folder: Path) -> None:
@@ -61,7 +80,7 @@ def find_model(folder_or_hub_id: str | os.PathLike[str]) -> Path:
     from huggingface_hub.errors import HTTPError
 
     try:
-        return Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG, WEIGHTS]))
+        return Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG, WEIGHTS, CALIBRATION]))
     except (OSError, ValueError, HTTPError) as error:
         raise InputError(
             f"{folder_or_hub_id} is neither a folder nor a reachable Hugging Face model"

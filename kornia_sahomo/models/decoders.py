@@ -85,4 +85,4 @@ class AnySizeDecoder(nn.Module):
             trust = logits.detach().sigmoid()
             fit = fit_flow(points, flow, information * trust[..., None, None])
             field = FlowField(points, flow, information, logits, self.stride * self.radius)
-            return project(fit.homography(), corners) - corners, field
+            return project(fit, corners) - corners, field

@@ -1,7 +1,5 @@
 """Homographies from correspondences, and warps, on tensors."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from kornia.geometry import RANSAC, get_perspective_transform
@@ -56,31 +54,6 @@ def ransac_homography(
     return homography, inliers.reshape(-1)
 
 
-class FlowFit(NamedTuple):
-    change: Tensor  # (B, 8) the homography's first eight entries less the identity's, in a unit frame
-    normal: Tensor  # (B, 8, 8) inverse covariance of `change`
-    pixels_from_unit: Tensor  # (3, 3)
-    design: Tensor  # (B, N, 2, 9) each point's two equations, with their right-hand side last
-    weighted: Tensor  # the same, times the point's information and its robust weight
-
-    def homography(self, change: Tensor | None = None) -> Tensor:
-        """(B, 3, 3), from the points to where they flow."""
-        unit = F.pad(self.change if change is None else change, (0, 1)).view(-1, 3, 3)
-        return self.pixels_from_unit @ (unit + torch.eye(3).to(unit)) @ self.pixels_from_unit.inverse()
-
-    def deviations(self) -> Tensor:
-        """(8, 8): one sigma of the first pair's `change` along each principal axis."""
-        precisions, axes = torch.linalg.eigh(self.normal[0])
-        return (axes * precisions.clamp_min(1.0).rsqrt()).mT
-
-    def influences(self, groups: Tensor) -> Tensor:
-        """(G, 8): how far each numbered group of points moves the first pair's `change`."""
-        reach, terms = self.pixels_from_unit[0, 0], self.weighted[0].mT @ self.design[0]
-        sums = terms.new_zeros(int(groups.max()) + 1, 9, 9).index_add_(0, groups, terms) * reach**2
-        pulls = sums[:, :8, 8] / reach - sums[:, :8, :8] @ self.change[0]
-        return torch.linalg.solve(self.normal[0] - sums[:, :8, :8], pulls[..., None])[..., 0]
-
-
 def flow_jacobian(points: Tensor, moved: Tensor) -> Tensor:
     """The DLT's rows (..., 2, 8): flow = rows @ (the homography's first eight entries - the identity's)."""
     lifted = F.pad(points, (0, 1), value=1.0).expand(*moved.shape[:-1], 3)
@@ -88,7 +61,7 @@ def flow_jacobian(points: Tensor, moved: Tensor) -> Tensor:
     return torch.cat([affine, -moved[..., None] * points[..., None, :]], dim=-1)
 
 
-def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3) -> FlowFit:
+def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3) -> Tensor:
     """Fit a homography to small flows (B, N, 2) at (N, 2) points, differentiably.
 
     This is a DLT weighted by (B, N, 2, 2) inverse covariances, so that a point on an edge constrains
@@ -116,4 +89,5 @@ def fit_flow(points: Tensor, flow: Tensor, information: Tensor, rounds: int = 3)
     pixels_from_unit = identity * F.pad(reach.expand(2), (0, 1), value=1.0) + F.pad(
         middle[:, None], (2, 0, 0, 1)
     )
-    return FlowFit(change / reach, normal * reach**2, pixels_from_unit, design, robust)
+    unit = F.pad(change / reach, (0, 1)).view(-1, 3, 3) + identity
+    return pixels_from_unit @ unit @ pixels_from_unit.inverse()

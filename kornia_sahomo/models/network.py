@@ -1,5 +1,6 @@
 """SA-Homo's two stages, joined as in the paper."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor, nn
 
 from kornia_sahomo import geometry
 from kornia_sahomo.config import SAHomoConfig
+from kornia_sahomo.grey import luma
 from kornia_sahomo.models.descriptor import PatchDescriptor
 from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, ransac_homography, resample
+from kornia_sahomo.models.precision import fastest_precision
 from kornia_sahomo.models.refiner import IHERM, RefinerStep
 from kornia_sahomo.models.sdbm import SDBM, CoarseOutput
 
@@ -44,10 +47,17 @@ class Network(nn.Module):
         return self.iherm(template, warped, valid, self.sdbm.extractor)
 
     def stages(self, template: Tensor, search: Tensor, initial: Tensor | None = None) -> Stages:
-        """One pass of both stages over grey (B, 1, H, W) batches, at the sizes given.
+        """One pass of both stages over (B, 1 or 3, H, W) batches, at the sizes given.
 
         IHERM starts from SDBM's estimate, or from `initial`, which may cover just the batch's first pairs.
         """
+        dtype, weight = torch.promote_types(template.dtype, torch.float32), next(self.parameters())
+        template, search = luma(template.to(dtype)), luma(search.to(dtype))
+        # Coordinates take the images' type, so only the layers may have half precision.
+        with fastest_precision(self) if weight.itemsize == 2 else nullcontext():
+            return self._stages(template, search, initial)
+
+    def _stages(self, template: Tensor, search: Tensor, initial: Tensor | None) -> Stages:
         coarse = self.sdbm(template, search)
         with torch.no_grad(), torch.autocast(template.device.type, enabled=False):
             initial = self._initial_homographies(coarse, template) if initial is None else initial

@@ -35,12 +35,12 @@ def fastest_precision(network: nn.Module) -> torch.autocast:
 
 @contextmanager
 def evaluation(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode, also inside a parent module that is training: batch statistics must not move."""
+    """Evaluation mode with no autocast, also inside a training parent: batch statistics must not move."""
     training = [module for module in network.modules() if module.training]
     for module in training:
         module.training = False
     try:
-        with fastest_precision(network):
+        with torch.autocast(next(network.parameters()).device.type, enabled=False):
             yield
     finally:
         for module in training:
@@ -49,5 +49,5 @@ def evaluation(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def inference(network: nn.Module) -> Iterator[None]:
-    with torch.no_grad(), evaluation(network):
+    with torch.no_grad(), evaluation(network), fastest_precision(network):
         yield

@@ -102,28 +102,26 @@ class Batches(torch.utils.data.Dataset[Batch]):
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self.scenes = list(pool.map(load_scene, sources))
             # Or thousands of small tiles in one folder would crowd out the photos.
-            sides, folders = (
-                np.array([scene.visible.side for scene in self.scenes]),
-                [s.path.parent for s in sources],
-            )
+            sides = np.array([scene.visible.side for scene in self.scenes])
+            folders = [s.path.parent for s in sources]
             groups = np.unique(np.array(folders, str), return_inverse=True)[1]
             weights = sides / np.sqrt(np.bincount(groups, sides))[groups]
             self.cumulative = np.cumsum(weights) / weights.sum()
             self.drawings = list(pool.map(self._drawing, range(_DRAWINGS_PER_PAIR * recipe.batch_size)))
 
-    def _real_scene(self, rng: np.random.Generator) -> Scene:
+    def real_scene(self, rng: np.random.Generator) -> Scene:
         return self.scenes[np.searchsorted(self.cumulative, rng.random())]
 
     def draw_scene(self, rng: np.random.Generator) -> Scene:
         drawn = rng.random() < _DRAWN_SHARE
-        return self.drawings[rng.integers(len(self.drawings))] if drawn else self._real_scene(rng)
+        return self.drawings[rng.integers(len(self.drawings))] if drawn else self.real_scene(rng)
 
     def _drawing(self, index: int) -> Scene:
         # The number of scenes keeps validation's drawings apart from training's.
         rng = np.random.default_rng([self.recipe.seed, index, len(self.scenes)])
         if index % 4 == 3:
             return Scene("drawn", Pyramid(draw_page(rng) if index % 16 < 15 else draw_cells(rng)))
-        return Scene("drawn", Pyramid(draw_facades(rng, self._real_scene(rng).visible.octave(1)[0])))
+        return Scene("drawn", Pyramid(draw_facades(rng, self.real_scene(rng).visible.pixels.numpy())))
 
     def __getitem__(self, step: int) -> Batch:
         recipe = self.recipe
@@ -175,8 +173,8 @@ class PlainBatches(torch.utils.data.Dataset[Batch]):
         ):
             template_from_view = geometry.resizing(close, geometry.size_of(template))
             search_from_view = geometry.resizing(wide, geometry.size_of(search))
-            templates.append(Pyramid(template).view(template_from_view, close))
-            searches.append(Pyramid(search).view(search_from_view, wide))
+            templates.append(Pyramid(template).view(template_from_view, close).numpy())
+            searches.append(Pyramid(search).view(search_from_view, wide).numpy())
             truths.append(np.linalg.inv(search_from_view) @ truth @ template_from_view)
         first, second = (
             Views(torch.from_numpy(np.stack(side)), torch.zeros(0)) for side in (templates, searches)
@@ -219,7 +217,7 @@ def _place(rng: np.random.Generator, source: Pyramid, side: int, finest_step: fl
 
 
 def _render(source: Pyramid, source_from_view: np.ndarray, side: int) -> np.ndarray:
-    return source.view(source_from_view, (side, side), border=cv2.BORDER_REFLECT)
+    return source.view(source_from_view, (side, side), border="reflection").numpy()
 
 
 def _wrong_place(rng: np.random.Generator, side: int) -> np.ndarray:

@@ -25,11 +25,12 @@ from torch.utils.data import DataLoader, Dataset
 from kornia_sahomo.data.sources import find_sources, split_sources
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.io.files import whole_file
-from kornia_sahomo.io.weights import CONFIG, WEIGHTS, add_descriptor, load_weights, save_network
+from kornia_sahomo.io.weights import CALIBRATION, CONFIG, WEIGHTS, add_descriptor, load_weights, save_network
 from kornia_sahomo.models.fitting import homography_from_offsets, image_corners, project, resample
 from kornia_sahomo.models.network import Network, Stages
 from kornia_sahomo.models.precision import fastest_precision, inference
 from kornia_sahomo.training.batches import Batch, batches_for
+from kornia_sahomo.training.calibrate import PAIRS, calibrate
 from kornia_sahomo.training.losses import descriptor_loss, sahomo_losses
 from kornia_sahomo.training.optimizer import MuonAdamW
 from kornia_sahomo.training.recipe import Recipe
@@ -234,6 +235,7 @@ def train(
 
     A new run begins with the weights in the folder `start`, or else with random ones. With several
     `devices` or `nodes`, Lightning runs the calling script again for each, and each takes a whole batch.
+    A run that reaches its last step ends by calibrating its weights.
     """
     if torch.cuda.is_available() and devices > torch.cuda.device_count():
         raise InputError(f"{devices} GPUs were asked for, and there are {torch.cuda.device_count()}")
@@ -269,6 +271,9 @@ def train(
             enable_model_summary=False,
         )
         trainer.fit(training, ckpt_path=checkpoint if stored else None, weights_only=True)
+    trained = trainer.global_step > training.first_step or not (folder / CALIBRATION).exists()
+    if trainer.is_global_zero and trainer.global_step >= recipe.steps and trained:
+        calibrate(folder, validation_sources, min(PAIRS, recipe.steps // 3))
     return trainer.global_step
 
 

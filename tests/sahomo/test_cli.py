@@ -51,6 +51,20 @@ def test_align_writes_what_it_prints_and_a_picture(sahomo, tmp_path):
     assert np.abs(warped[..., 2::-1].astype(int) - PAIR.search)[covered].mean() < 15
 
 
+def test_what_align_printed_or_a_shift_serves_as_a_rough_answer(sahomo, tmp_path):
+    for options in ([], ["--json"]):
+        (tmp_path / "rough").write_text(sahomo("align", "close.png", "wide.png", *options)[1])
+        assert (
+            error_of(
+                np.loadtxt(sahomo("align", "close.png", "wide.png", "--initial", "rough")[1].splitlines()),
+                PAIR,
+            )
+            < 0.2
+        )
+    out = sahomo("align", "wide.png", "wide.png", "--motion", "shift", "--initial", "-9,4")[1]
+    np.testing.assert_allclose(np.loadtxt(out.splitlines()), np.eye(3), atol=0.01)
+
+
 def test_a_float_template_is_warped_with_its_values_and_its_mask(sahomo):
     kelvin, mask = 290 + PAIR.template[..., 1] / np.float32(25), np.full((384, 384), 255, np.uint8)
     kelvin[:, :100], mask[:, :100] = -9999, 0
@@ -85,6 +99,8 @@ def test_a_refusal_exits_1_with_its_reason(sahomo):
         "align alignment.png wide.png --out .",
         "align close.png wide.png --out .",
         "align close.png wide.png --search-mask cat.png",
+        "align close.png wide.png --initial 1,2,3",
+        "calibrate . --weights missing",
         "train . --from missing",
         "evaluate missing",
         "train missing",
@@ -127,6 +143,9 @@ def test_train_then_align_with_those_weights(sahomo):
 
 def test_fine_tuning_starts_from_the_shipped_weights(sahomo):
     assert sahomo("train", ".", "--out", "run", "--steps", "1", "--from", "shipped")[0] == 0
+    before = SAHomo.from_pretrained("run").calibration
+    assert sahomo("calibrate", ".", "--weights", "run", "--pairs", "3")[0] == 0
+    assert SAHomo.from_pretrained("run").calibration != before
     assert sahomo("align", "close.png", "wide.png", "--weights", "run")[0] == 0
 
 

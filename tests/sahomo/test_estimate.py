@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from kornia_sahomo import SAHomo, SAHomoConfig, estimate_homography, geometry
+from kornia_sahomo import InputError, SAHomo, SAHomoConfig, estimate_homography, geometry
 from tests.sahomo.scenes import close_up, error_of, photo, small_paper_config
 
 MOSAIC = ("astronaut", "coffee", "camera"), ("motorcycle", "immunohistochemistry", "rocket")
@@ -125,9 +125,9 @@ def test_pairs_without_one_answer_are_refused(case):
 
 
 @pytest.mark.parametrize("config", [SAHomoConfig(), small_paper_config()], ids=["compact", "paper"])
-def test_an_untrained_network_finds_nothing(config):
+def test_an_untrained_network_finds_nothing_across_sensors(config):
     pair = close_up("astronaut")
-    assert not estimate_homography(pair.template, pair.search, model=SAHomo(config))
+    assert not estimate_homography(np.cos(pair.template / 25.0), pair.search, model=SAHomo(config))
 
 
 def test_the_same_input_gives_the_same_answer_and_leaves_the_global_generator_alone():
@@ -160,3 +160,41 @@ def test_a_nearer_look_alike_does_not_end_the_search():
     wide[500:692, 500:692] = cv2.resize(face, (192, 192), interpolation=cv2.INTER_AREA)
     truth = geometry.translation(500, 500) @ geometry.scaling(0.75)
     assert geometry.corner_distance(estimate_homography(face, wide).homography, truth, (256, 256)) < 0.3
+
+
+MOTIONS = {
+    "shift": geometry.translation(90.3, 61.6),
+    "rigid": geometry.translation(90, 60) @ geometry.turning(100, (200, 200)),
+    "similarity": geometry.translation(150, 90) @ geometry.scaling(0.6) @ geometry.turning(20, (200, 200)),
+    "affine": np.array([[0.8, 0.15, 100], [-0.05, 0.7, 90], [0, 0, 1]]),
+}
+
+
+@pytest.mark.parametrize("motion", MOTIONS)
+def test_the_matrix_has_exactly_the_form_asked_for(motion):
+    wide, truth = photo("astronaut"), MOTIONS[motion]
+    template = cv2.warpPerspective(wide, truth, (200, 200), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+    found = estimate_homography(255 - template[..., 2], wide, motion).homography
+    (a, b, _), (c, d, _), last = found.tolist()
+    assert geometry.corner_distance(found, truth, (200, 200)) < 0.2 and last == [0, 0, 1]
+    assert motion == "affine" or (a, b) == (d, -c)
+    assert motion not in ("shift", "rigid") or np.hypot(a, b) == pytest.approx(1, abs=1e-12)
+    assert motion != "shift" or (a, b) == (1, 0)
+
+
+def test_a_rough_answer_chooses_among_repeats_and_a_wrong_one_is_refused():
+    pair = close_up(np.tile(photo("astronaut")[60:160, 170:270], (5, 5, 1)), zoom=4)
+    rough = geometry.translation(7, -5) @ pair.search_from_template
+    assert error_of(estimate_homography(*pair[1:3], initial=rough).homography, pair) < 0.2
+    pair = close_up("astronaut", 4, middle=(0.3, 0.3))
+    assert not estimate_homography(
+        *pair[1:3], initial=geometry.translation(250, 250) @ pair.search_from_template
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"motion": "spin"}, {"initial": np.eye(2)}, {"initial": np.zeros((3, 3))}]
+)
+def test_a_bad_motion_or_rough_answer_is_bad_input(options):
+    with pytest.raises(InputError, match="must be"):
+        estimate_homography(noise(0), noise(1), **options)

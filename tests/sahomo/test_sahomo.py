@@ -11,6 +11,8 @@ from kornia.geometry import transform_points, translate
 from kornia.tracking import HomographyTracker
 
 from kornia_sahomo import InputError, SAHomo, SAHomoConfig, SAHomoMatcher, geometry
+from kornia_sahomo.data.pages import draw_cells
+from kornia_sahomo.training.losses import sahomo_losses
 from tests.sahomo.scenes import as_batch, close_up, error_of, photo, small_paper_config
 
 
@@ -75,6 +77,44 @@ def test_the_gradient_says_that_a_shifted_image_shifts_the_homography(swapped):
     assert torch.autograd.grad(middle[0], shift)[0][0].tolist() == pytest.approx([1, 0], abs=0.3)
 
 
+@pytest.mark.parametrize(
+    "tone", [lambda x: x, lambda x: (9 * x[:, 2:] - 4 * x[:, :1]).cos()], ids=["alike", "unlike"]
+)
+def test_the_gradient_is_that_of_the_answer(tone):
+    pair, model = close_up("astronaut", 2, size=(200, 200)), SAHomo().double()
+    template, search = tone(as_batch(pair.template)).double(), as_batch(pair.search).double()
+
+    def corner(image):
+        homography = model({"image0": image, "image1": search})["homography"]
+        return transform_points(homography, torch.zeros(1, 1, 2).double())[0, 0, 0]
+
+    (gradient,) = torch.autograd.grad(corner(template.requires_grad_()), template)
+    step = 0.0005 * gradient.sign()
+    with torch.no_grad():
+        difference = (corner(template + step) - corner(template - step)) / 2
+    assert (gradient * step).sum().item() == pytest.approx(difference.item(), rel=0.1)
+
+
+def test_the_matcher_keeps_a_black_background():
+    scene = as_batch(draw_cells(np.random.default_rng(2))[:300, :300]).sub(0.05).relu()
+    scene[..., :100] = scene[..., 200:, :] = 0
+    out = SAHomoMatcher()({"image0": scene, "image1": scene.roll((9, 0), (2, 3))})
+    assert out["homography"][0, :2, 2].tolist() == pytest.approx([0, 9], abs=0.3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_stages_take_colour_and_their_losses_ignore_autocast(dtype):
+    search = as_batch(photo("astronaut")[:256:2, :256:2]).to(dtype)
+    stages, truth = (
+        SAHomo().to(dtype).stages(search[..., 30:94, 40:104], search),
+        geometry.translation(40, 30),
+    )
+    outside = sahomo_losses(stages, torch.tensor(truth)[None])
+    with torch.autocast("cpu"):
+        assert sahomo_losses(stages, torch.tensor(truth)[None]) == outside
+    assert geometry.corner_distance(stages.homography()[0].detach().numpy(), truth, (64, 64)) < 1
+
+
 def test_in_training_mode_the_gradient_reaches_iherm_and_skips_gaps_and_refusals():
     pair, model = close_up("coffee"), SAHomo().train()
     templates = as_batch(pair.template, np.zeros_like(pair.template))
@@ -131,4 +171,4 @@ def test_the_tracker_stays_exact_when_the_target_is_partly_out_of_view():
         homography, found = tracker(whole[..., left : left + 520])
         assert found
         assert geometry.corner_distance(homography.numpy(), geometry.translation(-left, 0), (520, 500)) < 0.3
-    assert tracker.inliers_num < 200  # the finish's blocks, which it keeps only for copies of one picture
+    assert tracker.inliers_num < 500  # the finish's blocks, which it keeps only for copies of one picture

@@ -1,11 +1,11 @@
-"""Ours and the peers on the same pairs, one thread each, saving a row for each pair and method.
+"""Ours and the peer on the same pairs, on one thread, saving a row for each pair and method.
 
 python -m tests.benchmarks.sahomo.accuracy IMAGES
 """
 
 import argparse
 import re
-from multiprocessing import get_context
+import time
 from pathlib import Path
 
 import cv2
@@ -14,40 +14,32 @@ import torch
 
 from kornia_sahomo import estimate_homography
 from kornia_sahomo.evaluation.scoring import score_pair
-from tests.benchmarks.sahomo.ablation import random_weights, stages
-from tests.benchmarks.sahomo.cells import cells, overlap_error
-from tests.benchmarks.sahomo.peers import PEERS, as_method
+from tests.benchmarks.sahomo.ablation import ablations
+from tests.benchmarks.sahomo.cells import ROWS, cells, overlap_error
+from tests.benchmarks.sahomo.peers import as_method, sift_ecc
 
-ROWS = Path(__file__).with_name("accuracy.csv")
-
-
-def methods_for(name, group, index, options):
-    methods = {"ours": estimate_homography} | {peer: as_method(PEERS[peer]) for peer in ("SIFT", "SIFT+ECC")}
-    if index < options.asift_pairs:
-        methods["ASIFT"] = as_method(PEERS["ASIFT"])
-    if name in ("photos", "RGB-NIR", "any rotation") and group == "medium":
-        methods |= stages()
-    if (name, group) == ("photos", "medium"):
-        methods |= random_weights()
-    return {label: method for label, method in methods.items() if re.match(options.only, label)}
+ABLATED = ("photos", "medium"), ("RGB-NIR", "medium"), ("any rotation", "medium"), ("clutter", "none")
 
 
-def run_cell(task):
-    position, options = task
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    name, group, pairs = list(cells(options.images, options.pairs))[position]
-    rows = []
-    for index, pair in enumerate(pairs if methods_for(name, group, 0, options) else ()):
-        if index == 0:
-            estimate_homography(pair.template, pair.search)  # loads the weights outside the timing
-        for label, method in methods_for(name, group, index, options).items():
-            row, result = score_pair(method, pair)
-            if name == "photographed" and result.success:
-                row["overlap_error"] = overlap_error(pair, result.homography)
-            rows.append({"set": name, "group": group, "pair": index, "method": label, **row})
-    print(name, group, "done", flush=True)
-    return rows
+def run_cell(name, group, pairs, options):
+    for index, pair in enumerate(pairs):
+        methods = {"ours": estimate_homography, "SIFT+ECC": as_method(sift_ecc)}
+        if (name, group) in ABLATED and index < options.ablated:
+            methods |= ablations()
+        for label in filter(re.compile(options.only).match, methods):
+            started = time.process_time()
+            row, result = score_pair(methods[label], pair)
+            row["seconds"] = time.process_time() - started
+            if name in ("photographed", "turned sensors", "clutter") and result.success:
+                row["error"] = overlap_error(pair, result.homography)
+            yield {
+                "set": name,
+                "group": group,
+                "pair": index,
+                "method": label,
+                "reason": result.reason,
+                **row,
+            }
 
 
 def save(rows, path):
@@ -57,6 +49,7 @@ def save(rows, path):
         saved = pd.read_csv(path)
         renewed = saved.set_index(keys).index.isin(table.set_index(keys).index)
         table = pd.concat([saved[~renewed], table])
+    path.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path, index=False, float_format="%.4g")
 
 
@@ -64,16 +57,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("--pairs", type=int, default=100)
-    parser.add_argument("--asift-pairs", type=int, default=0, help="in each cell; ASIFT takes seconds a pair")
+    parser.add_argument("--ablated", type=int, default=25, help="pairs in each of four cells")
     parser.add_argument("--only", default="", help="a pattern for the methods to run")
     parser.add_argument("--sets", default="", help="a pattern for the sets to run")
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--rows", type=Path, default=ROWS)
+    parser.add_argument("--rows", type=Path, default=ROWS / "accuracy.csv")
     options = parser.parse_args()
-    names = [name for name, _, _ in cells(options.images, options.pairs)]
-    tasks = [(position, options) for position, name in enumerate(names) if re.match(options.sets, name)]
-    with get_context("spawn").Pool(options.processes) as pool:
-        for rows in filter(None, pool.imap(run_cell, tasks)):
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    estimate_homography(torch.rand(99, 99), torch.rand(99, 99))  # loads the weights outside the timing
+    for name, group, pairs in cells(options.images, options.pairs):
+        if re.match(options.sets, name) and (rows := list(run_cell(name, group, pairs, options))):
             save(rows, options.rows)
 
 

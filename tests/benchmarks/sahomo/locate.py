@@ -25,7 +25,7 @@ from kornia_sahomo.data.sources import find_sources
 from tests.benchmarks.sahomo.maps import GEOTRANSFORM, Tile, create_reference, make_cases, mosaic
 
 SIDE, LARGE_SIDE, FRAME, COUNT = 6000, 30_000, 512, 100
-ROWS = Path(__file__).with_name("locate.csv")
+ROWS = Path("runs/benchmarks/sahomo/locate.csv")
 TOLERANCES = {"same sensor": 0.3, "near infrared": 3, "2019 in 2014": 3, "near infrared, from the ground": 3}
 
 
@@ -165,7 +165,8 @@ def accuracy(folder):
     rows = pd.DataFrame(cases).drop(columns="truth")
     for name, method in METHODS.items():
         found = method([folder / case["frame"] for case in cases], folder / "reference.tif")
-        rows[name] = list(map(error_of, found, cases, strict=False))
+        rows[name] = list(map(error_of, found, cases, strict=True))
+    ROWS.parent.mkdir(parents=True, exist_ok=True)
     rows.to_csv(ROWS, index=False, float_format="%.4g")
     for kind, part in rows.groupby("set", sort=False):
         for name in METHODS:

@@ -10,29 +10,20 @@ def grey(image):
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
 
 
-def match_features(detector, matcher, template, search):
+def sift(template, search):
+    detector = cv2.SIFT_create(enable_precise_upscale=True)
     (points0, descriptors0), (points1, descriptors1) = (
         detector.detectAndCompute(grey(image), None) for image in (template, search)
     )
     if min(len(points0), len(points1)) < 4:
         return None
-    nearest = matcher.knnMatch(descriptors0, descriptors1, k=2)
+    nearest = cv2.BFMatcher().knnMatch(descriptors0, descriptors1, k=2)
     good = [best for best, second in nearest if best.distance < 0.8 * second.distance]
     if len(good) < 4:
         return None
     source = np.float32([points0[match.queryIdx].pt for match in good])
     target = np.float32([points1[match.trainIdx].pt for match in good])
     return cv2.findHomography(source, target, cv2.USAC_MAGSAC, 3.0)[0]
-
-
-def sift(template, search):
-    return match_features(cv2.SIFT_create(enable_precise_upscale=True), cv2.BFMatcher(), template, search)
-
-
-def asift(template, search):
-    # Tens of thousands of descriptors a side need the k-d tree.
-    detector = cv2.AffineFeature_create(cv2.SIFT_create(enable_precise_upscale=True))
-    return match_features(detector, cv2.FlannBasedMatcher(), template, search)
 
 
 def sift_ecc(template, search):
@@ -54,9 +45,6 @@ def sift_ecc(template, search):
     except cv2.error:
         return start
     return warp @ shrunk_from_template
-
-
-PEERS = {"SIFT": sift, "SIFT+ECC": sift_ecc, "ASIFT": asift}
 
 
 def as_method(estimator):

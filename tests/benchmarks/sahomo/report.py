@@ -11,12 +11,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kornia_sahomo.evaluation.metrics import mace, share_with_interval
-from kornia_sahomo.evaluation.scoring import summarise
+from tests.benchmarks.sahomo.cells import ROWS
 
-HERE = Path(__file__).parent
-DOCS = HERE.parents[2] / "docs" / "sahomo"
-COMPARED = ["ours", "SIFT+ECC", "SIFT"]
-TOLERANCE = {"photos": 3, "any rotation": 3, "RGB-NIR": 3, "thermal": 25}
+DOCS = Path(__file__).parents[3] / "docs" / "sahomo"
+COMPARED = ["ours", "SIFT+ECC"]
+TOLERANCE = {"photos": 3, "any rotation": 3, "RGB-NIR": 3, "thermal": 25, "turned sensors": 10, "clutter": 1}
 
 
 def markdown(table):
@@ -39,18 +38,9 @@ def accuracy(rows):
         line = {"set": name, "zoom": group, "within": f"{TOLERANCE[name]} px"}
         line |= {method: share(errors[method] <= TOLERANCE[name]) for method in COMPARED}
         for label, value in (("median px", np.median), ("MACE", mace)):
-            line[f"{label}, ours / SIFT+ECC"] = " / ".join(f"{value(errors[m]):.3g}" for m in COMPARED[:2])
+            line[f"{label}, ours / SIFT+ECC"] = " / ".join(f"{value(errors[m]):.3g}" for m in COMPARED)
         lines.append(line)
     return pd.DataFrame(lines).replace({r"inf|\d\.\d+e\+\d+": "miss", r"1e\+03": "1000"}, regex=True)
-
-
-def asift(rows):
-    keys = ["set", "group", "pair"]
-    subset = generated(rows).merge(rows[rows.method == "ASIFT"][keys])
-    subset = subset[subset.method.isin(["ours", "ASIFT"])]
-    return summarise(subset, ["set", "method"])[
-        ["set", "method", "pairs", "within 3 px", "within 25 px", "mean ms"]
-    ]
 
 
 def refusal(rows):
@@ -58,7 +48,7 @@ def refusal(rows):
     for method in COMPARED:
         own = rows[rows.method == method]
         accepted = generated(own)[generated(own).accepted]
-        wrong = accepted.error > np.where(accepted["set"] == "thermal", 25, 10)
+        wrong = accepted.error > np.where(accepted["set"].isin(["thermal", "turned sensors"]), 25, 10)
         unanswerable = own[own["set"] == "unanswerable"].accepted
         lines.append(
             {
@@ -71,46 +61,39 @@ def refusal(rows):
 
 
 def photographed(rows):
-    own = rows[(rows["set"] == "photographed") & rows.method.isin(COMPARED[:2])]
+    own = rows[(rows["set"] == "photographed") & rows.method.isin(COMPARED)]
     own = own.assign(scene=own.source.str.split().str[0].str.replace(r"_\d+$", "", regex=True))
-    shown = own.overlap_error.map(lambda error: "-" if np.isnan(error) else f"{error:.{int(error < 100)}f}")
-    return shown.groupby([own.scene, own.method]).agg(", ".join).unstack()[COMPARED[:2]].reset_index()
+    shown = own.error.map(lambda error: "-" if np.isinf(error) else f"{error:.{int(error < 100)}f}")
+    return shown.groupby([own.scene, own.method]).agg(", ".join).unstack()[COMPARED].reset_index()
 
 
 def ablation(rows):
-    def figures(cell):
-        wrong = (cell.accepted & (cell.error > 10)).sum()
-        return f"{(cell.error <= 3).sum()} / {wrong} / {1000 * cell.seconds.mean():.0f}"
-
-    sets = ["photos", "RGB-NIR", "any rotation"]
-    own = rows[rows["set"].isin(sets) & (rows.group == "medium") & ~rows.method.str.contains("SIFT")]
-    own = own.assign(method=own.method.replace("ours", "9. with the further search: ours"))
-    return own.groupby(["method", "set"]).apply(figures).unstack(fill_value="")[sets].reset_index()
-
-
-def times(rows):
-    own = rows[rows.method.isin(COMPARED)]
-    means = (1000 * own.groupby(["set", "method"], sort=False).seconds.mean()).round().astype(int)
-    return means.unstack()[COMPARED].reset_index()
+    keys = ["set", "group", "pair"]
+    own = rows.merge(rows[~rows.method.isin(COMPARED)][keys].drop_duplicates()).query("method != 'SIFT+ECC'")
+    own = own.assign(solved=own.error <= own["set"].map(TOLERANCE), wrong=own.accepted & (own.error > 10))
+    table = own.pivot_table("solved", "method", "set", "sum", sort=False)
+    methods = own.groupby("method", sort=False)
+    table["all, %"], table["wrong"] = methods.solved.agg(share), methods.wrong.sum()
+    table["mean ms"] = (1000 * methods.seconds.mean()).round().astype(int)
+    return table.reset_index()
 
 
 def speed(rows):
-    def line(group):
-        called = group.error.notna().all()
-        return pd.Series(
-            {
-                "mean ms": f"{1000 * group.seconds.mean():.0f}",
-                "median ms": f"{1000 * group.seconds.median():.0f}",
-                "within 3 px": f"{(group.error <= 3).sum()} of {len(group)}" if called else "",
-                "peak MB": "" if called else f"{group.megabytes.max():.0f}",
-            }
-        )
-
-    return rows.groupby(["size", "method"]).apply(line).reset_index()
+    milliseconds = (1000 * rows.seconds).groupby([rows["pairs"], rows.method], sort=False)
+    return (
+        milliseconds.agg(lambda x: f"{x.mean():.0f} / {x.median():.0f}")
+        .unstack(fill_value="")
+        .reindex(index=rows["pairs"].unique(), columns=rows.method.unique())
+        .reset_index()
+    )
 
 
 def calibration(rows):
-    own = generated(rows)[lambda table: (table.method == "ours") & table.accepted]
+    own = rows[
+        rows["set"].isin(["photos", "any rotation", "RGB-NIR", "thermal"])
+        & (rows.method == "ours")
+        & rows.accepted
+    ]
     figure = Figure(figsize=(5, 4.6), layout="constrained")
     axis, lines = figure.subplots(), []
     for name, group in own.groupby("set", sort=False):
@@ -131,12 +114,9 @@ def calibration(rows):
 
 
 def main():
-    rows = pd.read_csv(HERE / "accuracy.csv")
-    tables = {
-        make.__name__: make(rows)
-        for make in (accuracy, asift, refusal, photographed, ablation, times, calibration)
-    }
-    tables["speed"] = speed(pd.read_csv(HERE / "speed.csv"))
+    rows = pd.read_csv(ROWS / "accuracy.csv")
+    tables = {make.__name__: make(rows) for make in (accuracy, refusal, photographed, ablation, calibration)}
+    tables["speed"] = speed(pd.read_csv(ROWS / "speed.csv"))
     page = DOCS / "benchmarks.md"
     text = page.read_text()
     for name, table in tables.items():

@@ -1,14 +1,14 @@
-"""Time through each interface, beside SIFT+ECC on the same threads, and peak memory at 24 megapixels.
+"""Time through each interface, beside SIFT+ECC on the same threads.
 
 python -m tests.benchmarks.sahomo.speed IMAGES
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -22,7 +22,9 @@ from kornia_sahomo.data.sources import find_sources
 from kornia_sahomo.evaluation.protocol import GROUPS, Pair, make_pairs, photograph
 from kornia_sahomo.evaluation.scoring import score_pair
 from kornia_sahomo.result import HomographyResult
+from tests.benchmarks.sahomo.cells import ROWS, SETS, unanswerable
 from tests.benchmarks.sahomo.peers import as_method, sift_ecc
+from tests.sahomo.scenes import as_batch
 
 PEER_COMMAND = (
     "import sys, cv2; from tests.benchmarks.sahomo.peers import sift_ecc;"
@@ -45,62 +47,74 @@ def through_module(model):
     return method
 
 
-def time_command(command):
-    """Wall seconds, and the peak resident megabytes that the kernel last showed for it."""
-    started, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = int(status.split("VmHWM:")[1].split()[0]) if "VmHWM:" in status else peak
-            time.sleep(0.01)
-    assert process.returncode == 0
-    return {"seconds": time.perf_counter() - started, "megabytes": peak / 1024}
+def timed(call):
+    started = time.perf_counter()
+    call()
+    return {"seconds": time.perf_counter() - started}
 
 
-def command_rows(size, pair):
+def command_rows(name, pair):
     with tempfile.TemporaryDirectory() as folder:
-        paths = [f"{folder}/{name}.jpg" for name in ("template", "search")]
+        paths = [f"{folder}/{side}.jpg" for side in ("template", "search")]
         for path, image in zip(paths, pair[1:3], strict=True):
             cv2.imwrite(path, image[..., ::-1])
         commands = {
-            "sahomo align": [Path(sys.executable).with_name("sahomo"), "align", *paths],
-            "SIFT+ECC script": [sys.executable, "-c", PEER_COMMAND, *paths],
+            "ours": [Path(sys.executable).with_name("sahomo"), "align", *paths],
+            "SIFT+ECC": [sys.executable, "-c", PEER_COMMAND, *paths],
         }
-        return [{"size": size, "method": name, **time_command(command)} for name, command in commands.items()]
+        for method, command in commands.items():
+            run = partial(subprocess.run, command, capture_output=True, check=True)
+            yield {"pairs": f"{name}, the command", "method": method, **timed(run)}
+
+
+def batch_rows(model, pairs):
+    data = {f"image{side}": as_batch(*(pair[1 + side] for pair in pairs)) for side in (0, 1)}
+    singles = [{name: images[index, None] for name, images in data.items()} for index in range(len(pairs))]
+    for _ in range(3):
+        yield {"pairs": "eight in turn", "method": "`SAHomo`", **timed(lambda: list(map(model, singles)))}
+        yield {"pairs": "eight in a batch", "method": "`SAHomo`", **timed(lambda: model(data))}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
-    parser.add_argument("--pairs", type=int, default=20, help="in each group of scale discrepancy")
+    parser.add_argument("--pairs", type=int, default=10, help="in each group of scale discrepancy")
     options = parser.parse_args()
-    print(
-        f"{torch.get_num_threads()} torch and {cv2.getNumThreads()} OpenCV threads on {os.cpu_count()} cores"
-    )
-    sources = find_sources(options.images / "photos")
+    images, count, model = options.images, options.pairs, SAHomo()
 
-    def pairs_at(side):
-        shapes = [PairShape(side, side, group) for group in GROUPS.values()]
-        return [pair for shape in shapes for pair in make_pairs(sources, shape, options.pairs, seed=2)]
-
-    sizes = {"256 px": pairs_at(256), "768 px": pairs_at(768)}
-    sizes["24 MP"] = [enlarged(pair) for pair in sizes["768 px"][:: options.pairs]]
-    methods = {
-        "estimate_homography": estimate_homography,
-        "SAHomo": through_module(SAHomo()),
-        "SIFT+ECC": as_method(sift_ecc),
-    }
-    rows = []
-    for name, method in methods.items():
-        method(*sizes["768 px"][0][1:3])
-        rows += [
-            {"size": size, "method": name, **score_pair(method, pair)[0]}
-            for size in sizes
-            for pair in sizes[size]
+    def pairs_of(folder, side=768, rotation=0.0):
+        shapes = [PairShape(side, side, group, rotation=rotation) for group in GROUPS.values()]
+        return [
+            pair
+            for shape in shapes
+            for pair in make_pairs(find_sources(images / folder), shape, count, seed=2)
         ]
-    rows += command_rows("768 px", sizes["768 px"][0]) + command_rows("24 MP", sizes["24 MP"][0])
-    table = pd.DataFrame(rows)
-    table.to_csv(Path(__file__).with_name("speed.csv"), index=False, float_format="%.4g")
+
+    sets = {f"photos, {side} px": pairs_of("photos", side) for side in (128, 256, 768)}
+    photos = sets["photos, 768 px"]
+    sets["photos, 24 megapixels"] = [enlarged(photos[count])]
+    sets["any rotation"], sets["near infrared"] = (
+        pairs_of("photos", rotation=180.0),
+        pairs_of(SETS["RGB-NIR"]),
+    )
+    sets["unanswerable"] = list(unanswerable(images, count))
+    methods = {
+        "ours": estimate_homography,
+        "SIFT+ECC": as_method(sift_ecc),
+        "`SAHomo`": through_module(model),
+    }
+    for method in methods.values():
+        method(*photos[0][1:3])
+    rows = [
+        {"pairs": name, "method": label, **score_pair(method, pair)[0]}
+        for name, pairs in sets.items()
+        for pair in pairs
+        for label, method in methods.items()
+        if label != "`SAHomo`" or name.startswith("photos")
+    ]
+    rows += [*batch_rows(model, photos[::3][:8]), *command_rows("768 px", photos[0])]
+    ROWS.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(rows).to_csv(ROWS / "speed.csv", index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kornia_sahomo import InputError, Locator
-from kornia_sahomo.geo.index import SPACING, UNIT
 from kornia_sahomo.io.raster import Box, Raster, shrunk
 from kornia_sahomo.models.descriptor import PATCH
+from kornia_sahomo.search.retrieval import SPACING, UNIT
 from tests.sahomo.geo.rasters import ground, write_raster
 
 
@@ -40,7 +40,7 @@ def test_each_descriptor_is_of_the_patch_where_its_octave_says(tmp_path, box):
         left, top = (reference_from_octave @ [-0.5, -0.5, 1] + 0.5)[:2].astype(int)
         grey = shrunk(image[top : box.bottom, left : box.right] / np.float32(255), shrink)
         with torch.no_grad():
-            wanted = index.scout(torch.from_numpy(grey)[None, None], SPACING)[0].numpy()
+            wanted = index.descriptor(torch.from_numpy(grey)[None, None], SPACING)[0].numpy()
         assert descriptors.shape == wanted.shape and min(grey.shape) >= PATCH
         assert np.percentile((descriptors * wanted).sum(axis=-1) / UNIT, 1) > 0.9
 

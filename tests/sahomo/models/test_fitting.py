@@ -26,32 +26,17 @@ def test_flow_across_edges_alone_fixes_the_homography():
     along = normals.flip(-1) * torch.tensor([1, -1])
     information = 100 * normals[..., None] * normals[..., None, :]
     slid = FLOW + torch.randn(1, 120, 1) * along
-    assert corner_gap(fit_flow(POINTS, slid, information).homography()) < 0.02
+    assert corner_gap(fit_flow(POINTS, slid, information)) < 0.02
 
 
 def test_outlying_flows_are_discounted():
     flow = FLOW.clone()
     flow[0, ::9] += 6
-    assert corner_gap(fit_flow(POINTS, flow, SHARP).homography()) < 0.05
-
-
-def test_deviations_predict_the_scatter_of_noisy_fits():
-    fits = fit_flow(POINTS, FLOW + 0.1 * torch.randn(400, 120, 2), SHARP.expand(400, -1, -1, -1), rounds=1)
-    scatter = project(fits.homography(), CORNERS).var(dim=0).sum()
-    moved = project(fits.homography(fits.change[0] + fits.deviations()), CORNERS)
-    assert 0.85 < (moved - project(fits.homography(), CORNERS)[0]).square().sum() / scatter < 1.15
-
-
-def test_an_influence_is_what_leaving_a_group_out_undoes():
-    flow, groups = FLOW + 0.5 * torch.randn(1, 120, 2), torch.arange(120) % 5
-    fit = fit_flow(POINTS, flow, SHARP, rounds=1)
-    for group, influence in enumerate(fit.influences(groups)):
-        without = fit_flow(POINTS, flow, SHARP * (groups != group)[:, None, None], rounds=1)
-        torch.testing.assert_close(fit.change[0] - influence, without.change[0])
+    assert corner_gap(fit_flow(POINTS, flow, SHARP)) < 0.05
 
 
 def test_no_information_means_no_motion():
-    torch.testing.assert_close(fit_flow(POINTS, FLOW, 0 * SHARP).homography()[0], torch.eye(3).double())
+    torch.testing.assert_close(fit_flow(POINTS, FLOW, 0 * SHARP)[0], torch.eye(3).double())
 
 
 def test_ransac_is_repeatable_and_takes_too_few_points():

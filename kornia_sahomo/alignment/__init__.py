@@ -1,1 +1,0 @@
-"""Inference around the two stages: the pyramid search, the finish, and the decision to refuse."""

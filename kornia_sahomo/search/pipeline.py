@@ -1,0 +1,111 @@
+"""Propose, refine, score, decide."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kornia_sahomo import geometry
+from kornia_sahomo.calibration import Calibration
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.geometry import Motion
+from kornia_sahomo.models.network import Network
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.result import HomographyResult
+from kornia_sahomo.search.decide import Scored, Verdict, choose, conclude, doubt_about_image
+from kornia_sahomo.search.hypothesis import EXACT, Hypothesis, distinct
+from kornia_sahomo.search.propose import pair_rounds
+from kornia_sahomo.search.refine import finish, refine
+from kornia_sahomo.search.repeats import walk_lattice
+from kornia_sahomo.search.score import lead, score
+from kornia_sahomo.search.shortlist import Round
+from kornia_sahomo.threads import in_parallel
+
+_SAME_PLACE, _SAME_PLACE_ALIKE = 0.06, 0.012  # of the shared region's side
+_WALKS, _WORTH_A_WALK = 3, 2.8  # leaders in a row that are set against their look-alikes, from this sharpness
+_INITIAL_ERROR = 0.03  # of that side: how far out a caller's rough answer usually is
+
+
+@dataclass
+class HypothesisSearch:
+    network: Network
+    calibration: Calibration
+    area: float  # search pixels that the template could be anywhere in
+    motion: Motion = "homography"
+    initial: np.ndarray | None = None
+
+    def run(self, rounds: Iterable[Round]) -> Verdict:
+        """Rounds of proposals come cheapest first, and the search stops at the first that settles it."""
+        verdict, walked = choose(self.calibration, []), list[Hypothesis]()
+        for propose, thorough in rounds:
+            verdict = self._examine(verdict, propose([x.hypothesis for x in verdict.ranked]))
+            for _ in range(_WALKS if verdict.ranked else 0):
+                leader = verdict.ranked[0].hypothesis
+                if leader.sharpness < _WORTH_A_WALK or leader.is_near(walked, _SAME_PLACE_ALIKE):
+                    break
+                walked.append(leader)
+                verdict = self._examine(verdict, walk_lattice(leader))
+            exact = EXACT * (3 if len(verdict.ranked) == 1 else 1)  # look-alikes come nearer than that
+            if (thorough and verdict.result) or any(x.mismatch < exact for x in verdict.fitting[:1]):
+                break
+        if not verdict.result:
+            return verdict
+        return conclude(self.calibration, verdict, *finish(self.network, verdict.fitting[0], self.motion))
+
+    def _examine(self, verdict: Verdict, proposals: list[Hypothesis]) -> Verdict:
+        """Refine what is new, keep the best of each place, score them against each other, and decide."""
+        known = [x.hypothesis for x in verdict.ranked]
+        new = distinct(proposals, _SAME_PLACE_ALIKE, known)
+        refined = list(filter(None, in_parallel(lambda x: refine(self.network, x, self.motion), new)))
+        if not refined:
+            return verdict
+        places: list[Hypothesis] = []
+        for x in sorted(known + refined, key=self._merit, reverse=True):
+            if not x.is_near(places, _SAME_PLACE_ALIKE if x.blocks and x.blocks.alike else _SAME_PLACE):
+                places.append(x)
+        return choose(self.calibration, [self._scored(x, [y for y in places if y is not x]) for x in places])
+
+    def _merit(self, hypothesis: Hypothesis) -> float:
+        return self._scored(hypothesis, []).resemblance(self.calibration) - np.log(hypothesis.mismatch)
+
+    def _scored(self, hypothesis: Hypothesis, rivals: list[Hypothesis]) -> Scored:
+        if self.initial is None:
+            area = hypothesis.search.side**2 if hypothesis.swapped else self.area
+            prior = -np.log1p(area / (hypothesis.template.side * hypothesis.zoom) ** 2)
+        else:
+            own = hypothesis.distance(self.initial)
+            prior = 2 - 2 * np.log1p((own / _INITIAL_ERROR) ** 2)
+            # The caller has chosen among places that look the same.
+            rivals = [x for x in rivals if x.distance(self.initial) < 2 * own or _is_better(x, hypothesis)]
+        return Scored(hypothesis, score(hypothesis, rivals), float(prior))
+
+
+def _is_better(first: Hypothesis, second: Hypothesis) -> bool:
+    return lead(first, second) > 1 or first.mismatch < second.mismatch / 3
+
+
+def align(
+    network: Network,
+    calibration: Calibration,
+    template: Pyramid,
+    search: Pyramid,
+    motion: Motion = "homography",
+    initial: ArrayLike | None = None,
+) -> Verdict:
+    """One pair. The caller sets the threads and the evaluation mode."""
+    if motion not in get_args(Motion):
+        raise InputError(f"the motion must be one of {', '.join(get_args(Motion))}, not {motion!r}")
+    if initial is not None:
+        initial = np.array(initial, float)
+        if initial.shape != (3, 3) or not geometry.is_proper(initial, template.size):
+            raise InputError("initial must be a (3, 3) homography that neither mirrors nor collapses")
+    if doubt := doubt_about_image(template, "template") or doubt_about_image(search, "search image"):
+        return Verdict(HomographyResult(False, doubt))
+    rounds = pair_rounds(network, template, search, motion, initial)
+    verdict = HypothesisSearch(network, calibration, search.side**2, motion, initial).run(rounds)
+    if (found := verdict.result.homography) is None:
+        return verdict
+    exact = geometry.nearest_motion(found, motion, template.outline)
+    return replace(verdict, result=replace(verdict.result, homography=exact))

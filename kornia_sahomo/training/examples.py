@@ -1,0 +1,132 @@
+"""Whole pairs for calibrating: easy and hard ones, and those that tempt the search to a wrong answer."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kornia_sahomo import geometry
+from kornia_sahomo.data.chance import Chance
+from kornia_sahomo.data.clutter import add_parallax, cloud, panel
+from kornia_sahomo.data.modalities import camera, degrade, invent_modality
+from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
+from kornia_sahomo.evaluation.protocol import GROUPS, is_textured, photograph
+from kornia_sahomo.grey import luma
+from kornia_sahomo.imaging import box, curvature, filtered, gaussian
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.training.batches import Batches, Scene
+
+KINDS = {
+    "plain": 0.08,
+    "repeats": 0.18,
+    "sensors": 0.3,
+    "parallax": 0.04,
+    "unrelated": 0.07,
+    "lookalike": 0.08,
+    "cloud": 0.07,
+    "overlay": 0.05,
+    "two motions": 0.08,
+    "narrow": 0.05,
+}
+_TWO_MOTIONS = "overlay", "two motions"
+_SHIFTED = "cloud", "narrow", *_TWO_MOTIONS
+_MISALIGNMENT = 0.004  # of the side, between an invented sensor and the camera
+
+
+class Example(NamedTuple):
+    kind: str
+    template: Tensor  # (1, 1 or 3, H, W)
+    search: Tensor
+    # Each true `search_from_template`, and the textured area that follows it. Unrelated pairs have none.
+    motions: list[tuple[np.ndarray, float]]
+    tolerance: float  # of the shared region's side, within which a place is one of those
+
+
+def _truth(rng: np.random.Generator, kind: str, shape: PairShape) -> np.ndarray:
+    if kind not in _SHIFTED or (kind == "cloud" and rng.random() < 0.4):
+        return draw_homography(rng, shape)
+    shift = rng.uniform(-0.3, 0.3, 2)
+    if kind == "narrow":
+        shift = rng.permutation([rng.choice([-1, 1]) * rng.uniform(0.75, 0.92), shift[0] / 5])
+    turn = geometry.turning(rng.normal(0, 1) * rng.choice([0, 0.5, 4]), (shape.search,) * 2)
+    return geometry.translation(*shift * shape.search) @ turn
+
+
+def _view(rng: np.random.Generator, source: Pyramid, source_from_view: np.ndarray, side: int) -> Tensor:
+    """(1, 3, H, W), with a camera's noise."""
+    rgb = source.view(source_from_view, (side, side), border="reflection").numpy()
+    return torch.from_numpy(photograph(rng, rgb)).permute(2, 0, 1)[None] / 255
+
+
+def _scene(rng: np.random.Generator, batches: Batches, kind: str) -> Scene:
+    if kind == "repeats":
+        return batches.drawings[rng.integers(len(batches.drawings))]
+    if kind == "lookalike":  # a drawing's mirror image may really fit
+        return batches.real_scene(rng)
+    return batches.draw_scene(rng)
+
+
+def _add_motion(rng: np.random.Generator, chance: Chance, batches: Batches, example: Example) -> Example:
+    """A panel of another scene that moves on its own, or stays put, and may have more contrast."""
+    ((truth, _),), side = example.motions, example.search.shape[-1]
+    rival = np.eye(3)
+    if example.kind == "two motions":
+        rival = geometry.translation(*rng.normal(0, side * 0.02 * 6 ** rng.random(), 2)) @ truth
+
+    def in_search(mask: Tensor, motion: np.ndarray) -> Tensor:
+        return Pyramid(mask[0, 0]).view(np.linalg.inv(motion), (side, side), border="zeros")
+
+    front, covered = batches.draw_scene(rng).visible, panel(chance, example.template)
+    placed, fade = geometry.scaling(min(front.size) / side), rng.uniform(0.3, 1)
+    moved = in_search(covered, rival)
+    template = (fade * example.template).lerp(_view(rng, front, placed, side), covered)
+    search = (fade * example.search).lerp(_view(rng, front, placed @ np.linalg.inv(rival), side), moved)
+    textured = filtered(curvature(filtered(luma(search)[0, 0], gaussian(1))).abs(), box(21)) > 0.001
+    behind = in_search(1 - covered, truth) * (1 - moved)
+    motions = [(truth, float(behind[textured].sum())), (rival, float(moved[textured].sum()))]
+    return example._replace(template=template, search=search, motions=motions)
+
+
+def make_example(batches: Batches, index: int) -> Example:
+    rng, chance = np.random.default_rng([batches.recipe.seed, index, 1]), Chance(index, torch.device("cpu"))
+    kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
+    for _ in range(20):
+        scene = _scene(rng, batches, kind)
+        span = min(scene.visible.size) * rng.uniform(0.55, 0.7) * (0.5 if kind == "narrow" else 1)
+        side = int(np.clip(span * rng.uniform(1, 2), 256, 512))
+        close = side if kind in _SHIFTED else int(rng.choice([128, 192, side]))
+        # A real pair's misalignment would swamp a small part of it.
+        group = list(GROUPS.values())[rng.integers(2 if scene.other else 3)]
+        perturbation, rotation = float(rng.choice([0.05, 0.25, 0.25])), float(rng.choice([0, 180]))
+        truth = _truth(rng, kind, PairShape(close, side, group, perturbation, rotation))
+        origin = (np.array(scene.visible.size) - span) * rng.uniform(0.35, 0.65, 2)
+        source_from_search = geometry.translation(*origin) @ geometry.scaling(span / side)
+        if is_textured(scene.visible.view(source_from_search @ truth, (close, close)).numpy()):
+            break
+    unlike = kind == "sensors" or rng.random() < (0 if kind == "plain" else 0.3)
+    source = (scene.other if unlike else None) or scene.visible
+    source_from_template = source_from_search @ truth
+    motions = [] if kind in ("unrelated", "lookalike") else [(truth, 1.0)]
+    invented = rng.uniform(0.3, 1.5) if unlike and source is scene.visible else 0.0  # how much of the image
+    if invented:  # a second lens sees each part a little elsewhere
+        offsets = rng.normal(0, _MISALIGNMENT * side * min(invented, 1) * rng.lognormal(0, 0.5), (4, 2))
+        source_from_template = source_from_search @ perturb_corners((side, side), offsets) @ truth
+    if kind == "unrelated":
+        while (other := batches.draw_scene(rng)) is scene and len(batches.scenes) > 1:
+            pass
+        source = other.visible
+    elif kind == "lookalike":  # a mirror image has all the same things in it
+        source_from_template = source_from_template @ [[-1, 0, close - 1], [0, 1, 0], [0, 0, 1]]
+    template = _view(rng, source, source_from_template, close)
+    search = _view(rng, scene.visible, source_from_search, side)
+    if kind == "parallax" or (unlike and rng.random() < 0.4):
+        template, _ = add_parallax(chance, template, 1, close * rng.uniform(0.001, 0.008))
+    if kind == "cloud":
+        opacity = cloud(chance, template).maximum(cloud(chance, template) * (rng.random() < 0.5))
+        template = (template * rng.uniform(0.3, 1)).lerp(torch.ones(1), opacity)
+    elif invented and kind not in _TWO_MOTIONS:
+        template = camera(chance, template).lerp(invent_modality(chance, template), min(invented, 1))
+        template, search = degrade(chance, template), degrade(chance, camera(chance, search))
+    example = Example(kind, template, search, motions, 0.05 if unlike or kind == "parallax" else 0.015)
+    return _add_motion(rng, chance, batches, example) if kind in _TWO_MOTIONS else example

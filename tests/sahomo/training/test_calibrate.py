@@ -1,0 +1,43 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from kornia_sahomo import InputError, SAHomo
+from kornia_sahomo.io.weights import CALIBRATION
+from kornia_sahomo.training.calibrate import Outcome, fit_calibration
+
+SHIPPED = SAHomo().calibration
+
+
+def test_a_known_law_of_being_right_and_of_errors_is_recovered():
+    rng, outcomes = np.random.default_rng(0), []
+    usual = {name: knots[-1] for name, knots in SHIPPED.knots.items()}
+    for sharpness in rng.uniform(1, 7, 1500):
+        deviations = dict.fromkeys(SHIPPED.error_scales, 0.0) | {"noise": rng.uniform(0.1, 2)}
+        right, error = rng.random() < expit(2 * (sharpness - 4)), 3 * deviations["noise"] * rng.rayleigh(0.8)
+        outcomes.append(Outcome("", [usual | {"sharpness": sharpness}], [-10.0], [right], deviations, error))
+    fitted = fit_calibration(SHIPPED, outcomes)
+    for sharpness in (3, 4, 5):
+        chance = expit(fitted.log_odds_of(usual | {"sharpness": sharpness}, -10))
+        assert chance == pytest.approx(expit(2 * (sharpness - 4)), abs=0.08)
+    assert fitted.error_scales["noise"] == pytest.approx(3, rel=0.15)
+
+
+def test_no_pairs_change_nothing():
+    fitted, usual = fit_calibration(SHIPPED, []), {name: knots[1] for name, knots in SHIPPED.knots.items()}
+    assert fitted.log_odds_of(usual, 0) == pytest.approx(SHIPPED.log_odds_of(usual, 0), abs=0.01)
+    assert fitted.error_scales == pytest.approx(SHIPPED.error_scales, abs=1e-3)
+
+
+def test_weights_open_with_their_own_calibration_or_else_the_shipped_one(tmp_path):
+    SAHomo().save_pretrained(tmp_path)
+    (tmp_path / CALIBRATION).write_text(json.dumps(SHIPPED.to_dict() | {"least_probability": 0.5}))
+    assert SAHomo.from_pretrained(tmp_path).calibration.least_probability == 0.5
+    for damage in ({"format_version": 2}, {"knots": {}}, {"error_spread": "wide"}):
+        (tmp_path / CALIBRATION).write_text(json.dumps(SHIPPED.to_dict() | damage))
+        with pytest.raises(InputError, match=CALIBRATION):
+            SAHomo.from_pretrained(tmp_path)
+    (tmp_path / CALIBRATION).unlink()
+    assert SAHomo.from_pretrained(tmp_path).calibration == SHIPPED
