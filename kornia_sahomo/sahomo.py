@@ -108,7 +108,7 @@ class SAHomo(Network):
     ) -> Verdict:
         """One pair of pictures that have been read."""
         weight = next(self.parameters())
-        with by_tasks(), torch.no_grad(), evaluation(self):
+        with by_tasks(), torch.inference_mode(), evaluation(self):
             first, second = in_parallel(lambda picture: Pyramid.of(picture, weight), [template, search])
             return align(self, self.calibration, first, second, motion, initial)
 
@@ -132,7 +132,7 @@ class SAHomo(Network):
 
         tracks = torch.is_grad_enabled() and (self.training or any(x.requires_grad for x in images))
         with by_tasks(), evaluation(self):
-            with torch.no_grad():
+            with torch.inference_mode():
                 verdicts = in_parallel(search, list(range(len(images[0]))))
             results = [verdict.result for verdict in verdicts]
             homographies = joined(

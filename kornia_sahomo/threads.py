@@ -61,4 +61,10 @@ def in_parallel[Item, Result](task: Callable[[Item], Result], items: Iterable[It
     count = getattr(_own, "count", 1)
     if count == 1 or (isinstance(items, list) and len(items) < 2):
         return list(map(task, items))
-    return list(_pool(os.getpid(), count).map(torch.no_grad()(task), items, buffersize=2 * count))
+    return list(
+        _pool(os.getpid(), count).map(
+            torch.inference_mode(torch.is_inference_mode_enabled())(torch.no_grad()(task)),
+            items,
+            buffersize=2 * count,
+        )
+    )

@@ -16,7 +16,9 @@ def _axes(like: Tensor) -> tuple[Tensor, Tensor]:
 
 def cloud(chance: Chance, like: Tensor) -> Tensor:
     """The (B, 1, H, W) opacity of a cloud that hides up to about half of each image."""
-    thickness = chance.field(like, 4) + 0.4 * chance.field(like, 11) - chance.uniform(like, 0, 1)
+    broken = chance.uniform(like, 0.2, 1.4)  # from one bank to scattered cumulus
+    thickness = chance.field(like, 4) * broken.cos() + chance.field(like, 11) * broken.sin()
+    thickness = thickness - chance.uniform(like, 0, 0.9)
     return (thickness * chance.log_uniform(like, 2, 12)).clamp(0, 1)
 
 

@@ -1,6 +1,6 @@
 """The paper's pair generator (its figure 7) and scale discrepancy ratio."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -20,8 +20,7 @@ class PairShape:
     rotation: float = 0.0  # degrees either way, on top of the perturbation
     least_inside: float = 0.5
     # The paper's Z selects its protocol to the letter: a patch from within the crop, and no added noise.
-    # Benchmark pairs are seeded by the repr.
-    most_zoom: float | None = field(default=None, repr=False)
+    most_zoom: float | None = None
 
 
 def scale_discrepancy(search_from_template: np.ndarray, template: Size, search: Size) -> float:

@@ -81,7 +81,7 @@ class Hypothesis:
 
     def frames(self, side: float, margin: int = 0) -> tuple[Frame, Frame]:
         """On the shared region of both images, shown `side` px across, and `margin` px more of the search."""
-        frame = frame_around(self.shared, side)
+        frame = frame_around(self.shared, side, standard=True)
         return frame, frame.mapped(self.homography).widened(margin)
 
     def between(self, frames: tuple[Frame, Frame], views: np.ndarray) -> Hypothesis:

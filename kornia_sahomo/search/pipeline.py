@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import get_args
 
 import numpy as np
@@ -25,6 +26,7 @@ from kornia_sahomo.threads import in_parallel
 
 _SAME_PLACE, _SAME_PLACE_ALIKE = 0.06, 0.012  # of the shared region's side
 _WALKS, _WORTH_A_WALK = 3, 2.8  # leaders in a row that are set against their look-alikes, from this sharpness
+_NEAR_ODDS = 5.0  # a difference of log-odds
 _INITIAL_ERROR = 0.03  # of that side: how far out a caller's rough answer usually is
 
 
@@ -61,14 +63,16 @@ class HypothesisSearch:
         refined = list(filter(None, in_parallel(lambda x: refine(self.network, x, self.motion), new)))
         if not refined:
             return verdict
+        odds = {x: self._scored(x, []).resemblance(self.calibration) for x in known + refined}
         places: list[Hypothesis] = []
-        for x in sorted(known + refined, key=self._merit, reverse=True):
+        for x in sorted(odds, key=lambda x: np.log(x.mismatch) - odds[x]):
             if not x.is_near(places, _SAME_PLACE_ALIKE if x.blocks and x.blocks.alike else _SAME_PLACE):
                 places.append(x)
-        return choose(self.calibration, [self._scored(x, [y for y in places if y is not x]) for x in places])
-
-    def _merit(self, hypothesis: Hypothesis) -> float:
-        return self._scored(hypothesis, []).resemblance(self.calibration) - np.log(hypothesis.mismatch)
+        # A place that resembles the template only as chance would is no rival to a likelier one.
+        rivals = {
+            x: [y for y in places if y is not x and odds[y] > min(0, odds[x] - _NEAR_ODDS)] for x in places
+        }
+        return choose(self.calibration, list(starmap(self._scored, rivals.items())))
 
     def _scored(self, hypothesis: Hypothesis, rivals: list[Hypothesis]) -> Scored:
         if self.initial is None:

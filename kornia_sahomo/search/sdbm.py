@@ -1,5 +1,8 @@
 """SDBM on two views, and Kornia's RANSAC on its matches."""
 
+from collections import defaultdict
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from kornia_sahomo.search.hypothesis import Hypothesis
 from kornia_sahomo.search.matches import moved
 from kornia_sahomo.search.views import Frame, on_host, render
 from kornia_sahomo.threads import in_parallel
+
+type Views = tuple[Hypothesis, tuple[Frame, Frame]]
 
 AROUND = 12  # px of the search image that are shown beyond a place
 _INLIER_CELLS = 0.75
@@ -71,23 +76,30 @@ class CoarseMatches(NamedTuple):
         return bool(np.abs(np.log(stretches)).max() < np.log(_MOST_STRETCH))
 
 
-def match(network: Network, hypothesis: Hypothesis, frames: tuple[Frame, Frame]) -> CoarseMatches:
-    template, search = render(hypothesis.template, frames[0]), render(hypothesis.search, frames[1])
+def match(network: Network, views: list[Views]) -> list[CoarseMatches]:
+    """Pairs of views of the same two sizes, in one batch."""
+    rendered = [(*render(x.template, frames[0]), *render(x.search, frames[1])) for x, frames in views]
+    templates, shown, *searches = map(torch.cat, zip(*rendered, strict=True))
     with fastest_precision(network):
-        heatmaps = network.sdbm.match(network.sdbm.encode(*template), network.sdbm.encode(*search)).heatmaps
+        heatmaps = network.sdbm.match(network.sdbm.encode(templates, shown), network.sdbm.encode(*searches))[
+            1
+        ]
+    keypoints, positions, confidences = map(on_host, (heatmaps.keypoints, *heatmaps.matches()))
     column, row = heatmaps.keypoints.long().unbind(dim=-1)
-    shown, (positions, confidence) = template[1][0, 0, row, column] > 0, heatmaps.matches()
-    sources, targets, confidence = (
-        on_host(x[shown]) for x in (heatmaps.keypoints, positions[0], confidence[0])
-    )
-    return CoarseMatches(hypothesis, frames, sources, targets, confidence, _INLIER_CELLS * heatmaps.stride)
+    threshold = _INLIER_CELLS * heatmaps.stride
+    return [
+        CoarseMatches(*view, keypoints[kept], positions[index, kept], confidences[index, kept], threshold)
+        for index, (view, kept) in enumerate(zip(views, shown[:, 0, row, column].cpu() > 0, strict=True))
+    ]
 
 
-def fit_best(network: Network, views: list[tuple[Hypothesis, tuple[Frame, Frame]]]) -> list[Hypothesis]:
+def fit_best(network: Network, views: list[Views]) -> list[Hypothesis]:
     """Match each pair of views, and fit those whose matches are the most confident."""
-    matched = sorted(
-        in_parallel(lambda view: match(network, *view), views), key=lambda found: -found.strength()
-    )
+    batches = defaultdict(list)
+    for hypothesis, frames in views:
+        batches[frames[0].size, frames[1].size].append((hypothesis, frames))
+    found_in_batches = in_parallel(partial(match, network), list(batches.values()))
+    matched = sorted(chain(*found_in_batches), key=lambda found: -found.strength())
     fitted: list[tuple[float, Hypothesis]] = []
     least = _LEAST_STRENGTH
     for found in matched[:_FITTED]:
@@ -106,7 +118,7 @@ def confirmed(network: Network, hypothesis: Hypothesis) -> float:
         frames = square_frames(hypothesis, side)
     else:
         frames = hypothesis.frames(104, AROUND)
-    found = match(network, hypothesis, frames)
+    (found,) = match(network, [(hypothesis, frames)])
     column, row = found.template.long().unbind(dim=-1)
     shown = hypothesis.search.coverage(*frames[0].mapped(hypothesis.homography)).cpu()[row, column] > 0
     return float(found.stayed(hypothesis)[shown].sum() / shown.sum().clamp_min(1))

@@ -29,11 +29,16 @@ class Frame(NamedTuple):
         return Frame(homography @ self.image_from_view, self.size)
 
 
-def frame_around(outline: np.ndarray, side: float) -> Frame:
-    """The frame that just holds a polygon of pixels and shows it about `side` px across, in whole cells."""
+def frame_around(outline: np.ndarray, side: float, standard: bool = False) -> Frame:
+    """The frame that just holds a polygon of pixels and shows it about `side` px across, in whole cells.
+
+    It may be stretched to one of a few `standard` sizes: convolutions are compiled anew for each size, which
+    takes longer than running them, and views of one size share a batch.
+    """
     extent = np.ptp(outline, axis=0) + 1
-    zoom = side / np.sqrt(max(abs(geometry.area(outline)), 1.0))
-    size = (np.round(extent * zoom / _CELL) * _CELL).clip(_SHORTEST, _LONGEST_RATIO * side // _CELL * _CELL)
+    shares = extent / np.sqrt(max(abs(geometry.area(outline)), 1.0))
+    shares = 2 ** (np.floor(2 * np.log2(shares) + 0.35) / 2) if standard else shares
+    size = (np.round(side * shares / _CELL) * _CELL).clip(_SHORTEST, _LONGEST_RATIO * side // _CELL * _CELL)
     image_from_view = geometry.translation(*outline.min(axis=0)) @ geometry.scaling(*extent / size)
     return Frame(image_from_view, (int(size[0]), int(size[1])))
 

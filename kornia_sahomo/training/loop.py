@@ -40,6 +40,7 @@ _CHECKPOINT = "last.ckpt"
 _CHECKPOINT_SECONDS = 60.0
 _VALIDATION_STEPS = 1000
 _VALIDATION_BATCHES = 18
+_CONTRASTED = 48  # pairs whose patches are told apart; the loss's memory grows as the square
 
 
 def stored_recipe(folder: Path) -> Recipe | None:
@@ -102,7 +103,11 @@ class Training(lightning.LightningModule):
         if descriptor := self.network.descriptor:
             with fastest_precision(descriptor):
                 described = descriptor(template[:retrieved]), descriptor(search[:retrieved])
-            losses["descriptor"] = descriptor_loss(*described, truth[:retrieved], displacement)
+            relief = (
+                torch.zeros_like(template).expand(-1, 2, -1, -1) if displacement is None else displacement
+            )
+            groups = (x[:retrieved].split(_CONTRASTED) for x in (*described, truth, relief))
+            losses["descriptor"] = torch.stack(list(map(descriptor_loss, *groups))).mean()
         return stages, losses
 
     def training_step(self, batch: Batch) -> Tensor:

@@ -1,12 +1,13 @@
 """What a training run consists of."""
 
-import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from kornia_sahomo.config import SAHomoConfig
 from kornia_sahomo.data.pairs import PairShape
 from kornia_sahomo.errors import InputError
+
+_FIXED = "config", "shapes", "image_size", "extractor", "refiner_extractor"
 
 
 def _near_scale(template: int, search: int) -> PairShape:
@@ -53,9 +54,9 @@ class Recipe:
 
     @classmethod
     def long(cls) -> Recipe:
-        """Twenty times the pairs, for a GPU."""
-        shapes = _near_scale(128, 192), _near_scale(96, 224), _near_scale(64, 256), _near_scale(144, 176)
-        return cls(SAHomoConfig.large(), 24_000, 256, shapes=shapes, finest_step=0.3, simulated_starts=128)
+        """Ten times the pairs, and larger ones, for a GPU."""
+        shapes = _near_scale(96, 128), _near_scale(128, 160), _near_scale(80, 144), _near_scale(112, 128)
+        return cls(SAHomoConfig.large(), 15_000, 192, shapes=shapes, finest_step=0.3, simulated_starts=128)
 
     @classmethod
     def paper(cls) -> Recipe:
@@ -72,19 +73,23 @@ class Recipe:
 
     def changed(self, setting: str) -> Recipe:
         """With one `name=value` of the recipe or of its config."""
+        from pydantic import TypeAdapter, ValidationError
+
         name, _, text = setting.partition("=")
-        stored = json.loads(json.dumps(self.to_dict()))
-        values = stored if name in stored else stored["config"]
-        if name in ("shapes", "format_version", "image_size") or isinstance(values.get(name), dict | None):
+        owner = self.config if hasattr(self.config, name) else self
+        kinds: dict[str, Any] = {x.name: x.type for x in fields(owner) if x.name not in _FIXED}
+        if name not in kinds:
             raise InputError(f"{name} is not a setting that can be changed")
-        kind = type(values[name])
+        items = text.strip("()[]").replace(",", " ").split()
         try:
-            values[name] = text if kind is str else json.loads(text.lower())
-        except ValueError:
-            values[name] = None
-        if type(values[name]) not in (kind, int if kind is float else kind):
-            raise InputError(f"{name} takes a value of type {kind.__name__}, not {text!r}")
-        return self.from_dict(stored)
+            value = TypeAdapter(kinds[name]).validate_python(
+                items if kinds[name] == tuple[int, ...] else text
+            )
+        except ValidationError as error:
+            raise InputError(f"{name} cannot be {text}: {error.errors()[0]['msg'].lower()}") from error
+        if owner is self:
+            return replace(self, **{name: value})
+        return replace(self, config=replace(self.config, **{name: value}))
 
     def rate_factor(self, step: int) -> float:
         """A short warm-up, a plateau, and a linear fall over the last 55 %."""

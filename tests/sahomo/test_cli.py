@@ -138,7 +138,10 @@ def test_train_then_align_with_those_weights(sahomo):
         0,
         "Trained 1 of 1 steps. Weights: run\n",
     )
-    assert sahomo("align", "close.png", "wide.png", "--weights", "run")[0] == 1
+    trained, shipped = (
+        sahomo("align", "close.png", "wide.png", "--json", *x)[1] for x in (["--weights", "run"], [])
+    )
+    assert json.loads(trained)["probability"] < json.loads(shipped)["probability"]
 
 
 def test_fine_tuning_starts_from_the_shipped_weights(sahomo):

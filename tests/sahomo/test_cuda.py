@@ -38,3 +38,15 @@ def test_a_run_resumes_and_its_weights_load_on_the_cpu(tmp_path):
     assert train(tmp_path, tmp_path / "run", recipe) == 2
     assert train(tmp_path, tmp_path / "run", replace(recipe, steps=4)) == 4
     assert all(value.isfinite().all() for value in SAHomo.from_pretrained(tmp_path / "run").parameters())
+
+
+def test_the_gradient_is_the_same_as_on_the_cpu():
+    pair, gradients = close_up("astronaut"), []
+    for device in ("cpu", "cuda"):
+        shift = torch.zeros((), device=device, requires_grad=True)
+        template, search = (as_batch(image).to(device) for image in pair[1:3])
+        moved = template + shift * (template.roll(-1, -1) - template.roll(1, -1)) / 2
+        SAHomo().to(device)({"image0": moved, "image1": search})["homography"][0, 0, 2].backward()
+        gradients.append(shift.grad.item())
+    assert gradients[0] > 0.1
+    assert gradients[1] == pytest.approx(gradients[0], rel=0.1)

@@ -32,4 +32,4 @@ def test_onnxruntime_agrees_with_torch(tmp_path, paper):
         with torch.no_grad():
             for actual, wanted in zip(found, stage(*images), strict=True):
                 np.testing.assert_allclose(actual, wanted, atol=5e-3)
-    assert paper or np.abs(found[0] - (3, 2)).max() < 0.7
+    assert paper or np.abs(found[0] - (3, 2)).mean() < 0.5

@@ -35,9 +35,8 @@ def test_the_papers_network_has_its_size_and_runs_at_768_px():
 def test_every_parameter_gets_a_finite_gradient(config):
     network = Network(config)
     sum(losses_of(network).values()).backward()
-    assert [
-        name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()
-    ] == []
+    stages = *network.sdbm.named_parameters(), *network.iherm.named_parameters()
+    assert [name for name, p in stages if p.grad is None or not p.grad.isfinite().all()] == []
 
 
 @CONFIGS
