@@ -121,12 +121,18 @@ def make_example(batches: Batches, index: int) -> Example:
     template = _view(rng, source, source_from_template, close)
     search = _view(rng, scene.visible, source_from_search, side)
     if kind == "parallax" or (unlike and rng.random() < 0.4):
-        template, _ = add_parallax(chance, template, 1, close * rng.uniform(0.001, 0.008))
+        template, displacement = add_parallax(chance, template, 1, close * rng.uniform(0.001, 0.008))
+        at_corners = perturb_corners(
+            (close, close), displacement[0, :, [0, 0, -1, -1], [0, -1, -1, 0]].T.numpy()
+        )
+        motions = [(motion @ at_corners, area) for motion, area in motions]
     if kind == "cloud":
         opacity = cloud(chance, template).maximum(cloud(chance, template) * (rng.random() < 0.5))
         template = (template * rng.uniform(0.3, 1)).lerp(torch.ones(1), opacity)
     elif invented and kind not in _TWO_MOTIONS:
         template = camera(chance, template).lerp(invent_modality(chance, template), min(invented, 1))
         template, search = degrade(chance, template), degrade(chance, camera(chance, search))
-    example = Example(kind, template, search, motions, 0.05 if unlike or kind == "parallax" else 0.015)
+    # A right place that is poorly fixed teaches the predicted error. A drawing's next repeat may be as near.
+    loose = 0.05 if scene.kind == "drawn" else 0.15
+    example = Example(kind, template, search, motions, loose if unlike or kind == "parallax" else 0.015)
     return _add_motion(rng, chance, batches, example) if kind in _TWO_MOTIONS else example

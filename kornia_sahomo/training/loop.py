@@ -107,7 +107,9 @@ class Training(lightning.LightningModule):
                 torch.zeros_like(template).expand(-1, 2, -1, -1) if displacement is None else displacement
             )
             groups = (x[:retrieved].split(_CONTRASTED) for x in (*described, truth, relief))
-            losses["descriptor"] = torch.stack(list(map(descriptor_loss, *groups))).mean()
+            losses["descriptor"] = torch.stack(
+                [descriptor_loss(*x) for x in zip(*groups, strict=True)]
+            ).mean()
         return stages, losses
 
     def training_step(self, batch: Batch) -> Tensor:
