@@ -14,12 +14,22 @@ if TYPE_CHECKING:
     from kornia_sahomo.geo.location import Location
 
 
+def _metres(length: float | None) -> str:
+    return f"{length:.0f} m" if length and length >= 10 else f"{length:.2g} m"
+
+
 def locate(
-    frames: Annotated[list[Path], typer.Argument(help="The images to place.")],
-    reference: Annotated[Path, typer.Argument(help="A georeferenced image, such as a GeoTIFF.")],
-    out: Annotated[
-        Path, typer.Option(help="A folder for the warped frames, their control points and the footprints.")
+    frames: Annotated[list[Path], typer.Argument(help="The images to place, videos, or folders of them.")],
+    reference: Annotated[
+        str, typer.Argument(help="A georeferenced image, or the URL of a cloud-optimised GeoTIFF.")
     ],
+    out: Annotated[
+        Path, typer.Option(help="A folder for the warped frames, their control points, footprints and poses.")
+    ],
+    dem: Annotated[
+        Path | None, typer.Option(help="Heights of the ground, in any CRS, to place the frames on.")
+    ] = None,
+    mosaic: Annotated[bool, typer.Option("--mosaic", help="Also blend the frames into mosaic.tif.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each frame.")] = False,
     near: Annotated[
         tuple[float, float] | None,
@@ -30,7 +40,15 @@ def locate(
     ] = RADIUS,
     reference_bands: Annotated[list[int] | None, band_option("reference")] = None,
     frame_bands: Annotated[list[int] | None, band_option("frame")] = None,
+    every: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Take every Nth frame of a video, and not one as the view moves."),
+    ] = None,
     weights: Weights = None,
+    workers: Annotated[int | None, typer.Option(help="Cores to use.  [default: all]")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster whose workers see the same files.")
+    ] = None,
 ) -> None:
     """Find each FRAME on REFERENCE, at any heading and zoom. Frames already in --out are skipped."""
     from kornia_sahomo import locate as place
@@ -40,7 +58,10 @@ def locate(
             print(json.dumps(location.to_dict()), flush=True)
         elif location.fits is not None and location:
             position = "longitude {:.7f}, latitude {:.7f}".format(*location.fits[0])
-            print(f"{location.frame}: {position}, predicted error {location.error_m:.2g} m", flush=True)
+            how = ", through its neighbours" if location.placed_by == "neighbours" else ""
+            print(
+                f"{location.frame}: {position}, predicted error {_metres(location.error_m)}{how}", flush=True
+            )
         if not location:
             about = "sahomo" if location.status == "unreadable" else location.frame
             print(f"{about}: {location.reason}", file=sys.stderr)
@@ -49,13 +70,24 @@ def locate(
         frames,
         reference,
         out,
+        dem,
+        mosaic=mosaic,
         near=near,
         radius=radius,
         reference_bands=reference_bands,
         frame_bands=frame_bands,
         model=load_model(weights) if weights else None,
+        every=every,
+        workers=workers,
+        scheduler=scheduler,
         progress=True,
         report=report,
     )
+    if dem is None and (uneven := [x.relief_m for x in locations if x.relief_m]):
+        print(
+            f"The ground is not level: relief or buildings move the corners of {len(uneven)} of the frames by up to "
+            f"{_metres(max(uneven))}. A DEM, given with --dem, would place them better.",
+            file=sys.stderr,
+        )
     print(f"Placed {sum(map(bool, locations))} of {len(locations)}. Results: {out}", file=sys.stderr)
     raise typer.Exit(2 if any(x.status == "unreadable" for x in locations) else int(not all(locations)))

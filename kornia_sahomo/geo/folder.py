@@ -3,17 +3,24 @@
 import json
 import os
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, cast
+
+import joblib
 
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo.location import FORMAT_VERSION, Location
+from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.outputs import Outputs
-from kornia_sahomo.io.raster import files_of
+from kornia_sahomo.io.raster import Raster, files_of
 
-GEOJSON, PICTURE = "footprints.geojson", "footprints.png"
+GEOJSON, PICTURE, POSES, MOSAIC = "footprints.geojson", "footprints.png", "poses.geo.txt", "mosaic.tif"
+WORK = ".sahomo-work"  # what each job found
 _SUFFIXES = ".location.json", ".warped.tif", ".gcps.vrt", ".warped.tif.aux.xml"
 
 
@@ -22,6 +29,12 @@ class Names(NamedTuple):
     warped: str
     control_points: str
     sidecar: str
+
+
+class Record(NamedTuple):
+    location: Location
+    frame: Path
+    warped: Path
 
 
 def _fingerprint(files: list[Path]) -> list[Any]:
@@ -39,20 +52,32 @@ def _read(record: Path) -> tuple[Location, dict[str, Any]] | None:
 
 
 class Folder(Outputs):
-    """`done` holds the frames that need no work, and `names` the files of each frame."""
+    """`done` holds the frames that need no work, `names` their files, and `keys` marks of their inputs."""
 
-    def __init__(self, path: Path, reference: Path, frames: list[Path], settings: dict[str, Any]) -> None:
-        files = {image: files_of(image) for image in (reference, *frames) if image.is_file()}
-        super().__init__(path, (GEOJSON, PICTURE), chain(*files.values()))
+    def __init__(
+        self,
+        path: Path,
+        reference: Reference,
+        dem: Raster | None,
+        frames: list[Path],
+        settings: dict[str, Any],
+    ) -> None:
+        maps = [x.path for x in (reference, dem) if x]
+        files = {x: files_of(x) for x in (*maps, *frames) if isinstance(x, Path) and x.is_file()}
+        super().__init__(path, (GEOJSON, PICTURE, POSES), chain(*files.values()))
+        own, *terrain = (_fingerprint(files[x]) if isinstance(x, Path) else reference.version for x in maps)
         self._shared = {
-            "reference": _fingerprint(files[reference]),
-            "settings": json.loads(json.dumps(settings, default=lambda array: array.tolist())),
+            "reference": own,
+            "settings": json.loads(
+                json.dumps(settings | {"dem": terrain}, default=lambda array: array.tolist())
+            ),
         }
         self._owners: dict[str, Path] = {}
         self.names = {frame: self._names(frame) for frame in frames if frame in files}
         self._made_from = {
             frame: {"frame": _fingerprint(files[frame]), **self._shared} for frame in self.names
         }
+        self.keys = {frame: joblib.hash(json.dumps(x)) for frame, x in self._made_from.items()}
         self.done: dict[Path, Location] = {}
         for frame, names in self.names.items():
             stored = _read(path / names.record)
@@ -79,9 +104,18 @@ class Folder(Outputs):
         record = location.to_dict() | {"made_from": self._made_from[frame]}
         self.write(self.names[frame].record, json.dumps(record).encode() + b"\n")
 
-    def locations(self) -> list[Location]:
+    def records(self) -> list[Record]:
         """Of every frame here that was searched for on this reference."""
-        records = filter(None, map(_read, sorted(self.folder.glob(f"*{_SUFFIXES[0]}"))))
-        return [
-            location for location, made_from in records if made_from["reference"] == self._shared["reference"]
-        ]
+        found = []
+        for path in sorted(self.folder.glob(f"*{_SUFFIXES[0]}")):
+            if (stored := _read(path)) and stored[1]["reference"] == self._shared["reference"]:
+                warped = path.with_name(path.name.removesuffix(_SUFFIXES[0]) + _SUFFIXES[1])
+                found.append(Record(stored[0], Path(stored[1]["frame"][0]), warped))
+        return found
+
+    def write_through(self, name: str, write: Callable[[Path], None]) -> None:
+        """For a file that is too large for memory, and that a library writes by its path."""
+        with TemporaryDirectory(prefix=".partial-", dir=self.folder) as drafts:
+            write(draft := Path(drafts) / name)
+            with draft.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+                self.write(name, cast(bytes, content))

@@ -23,6 +23,8 @@ from kornia_sahomo.io.raster import Box, gdal_settings, shrink_for
 _LONGEST = 1600  # px of the picture
 _LEAST_SURROUNDINGS = 1000  # reference pixels on each side of the footprints
 _MOST_LABELS = 100
+_COLOURS, _LINK, _ERROR = {"map": "lime", "neighbours": "cyan"}, (255, 255, 0, 170), (255, 0, 0, 90)
+_LEGEND = "green: tied to the map    blue: through its neighbours    yellow: links    red: predicted error, to scale"
 
 Reader = Callable[[Box, int], np.ndarray]
 
@@ -32,7 +34,11 @@ def encode_geojson(locations: list[Location], reference: Reference) -> bytes:
         {
             "type": "Feature",
             "geometry": _outline(location.corners, reference.crs),
-            "properties": {"frame": location.frame, "error_m": location.error_m},
+            "properties": {
+                "frame": location.frame,
+                "error_m": location.error_m,
+                "placed_by": location.placed_by or "map",
+            },
         }
         for location in locations
         if location.corners is not None
@@ -56,7 +62,10 @@ def _outline(corners: np.ndarray, crs: CRS) -> dict[str, Any]:
 
 
 def draw_footprints(locations: list[Location], reference: Reference, read: Reader) -> bytes:
-    """Outlines with a dot at each frame's top left, and a ring at each place of an ambiguous frame."""
+    """Outlines with a dot at each top left, links between middles, and a disc of each frame's error there.
+
+    An ambiguous frame has a ring at each of its places.
+    """
     marks = []
     for location in locations:
         if location.corners is not None:
@@ -65,13 +74,27 @@ def draw_footprints(locations: list[Location], reference: Reference, read: Reade
             marks.append((location, reference.pixels_at(location.fits, LONLAT)))
     points = np.concatenate([points for _, points in marks] or [geometry.corners(reference.size)])
     picture, picture_from_reference = _surroundings(points, reference, read)
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
+    pen, font = ImageDraw.Draw(picture, "RGBA"), ImageFont.load_default(14)
+    middles = {
+        x.frame: geometry.transform(picture_from_reference, points).mean(axis=0).tolist()
+        for x, points in marks
+        if x
+    }
+    for location, _ in marks:
+        for other in middles.keys() & set(location.neighbours) if location else ():
+            pen.line([middles[location.frame], middles[other]], _LINK)
+    pixels_in_a_metre = reference.pixels_in(1) * picture_from_reference[0, 0]
     for location, points in marks:
         drawn = geometry.transform(picture_from_reference, points).tolist()
-        colour = "lime" if location else "orange"
-        label = " ".join(Path(location.frame or "").name.split()) + ("" if location else "?")
+        colour = _COLOURS.get(location.placed_by or "map") if location else "orange"
+        label = " ".join(Path(location.frame or "").name.split()) + (
+            f" ±{location.error_m:.3g} m" if location else "?"
+        )
         if location:
-            pen.line([*drawn, drawn[0]], colour, 2)
+            pen.line([*drawn, drawn[0]], colour, 2 if len(marks) <= _MOST_LABELS else 1)
+            pen.circle(
+                middles[location.frame], max(2, (location.error_m or 0) * pixels_in_a_metre), _ERROR, "red"
+            )
         for x, y in drawn[:1] if location else drawn:
             pen.circle((x, y), 4 if location else 10, colour if location else None, colour, 2)
             if len(marks) <= _MOST_LABELS:
@@ -80,6 +103,7 @@ def draw_footprints(locations: list[Location], reference: Reference, read: Reade
                     np.clip(y, 10, picture.height - 10),
                 )
                 pen.text(at, label, colour, font, "lm", stroke_width=2, stroke_fill="black")
+    pen.text((8, 8), _LEGEND, "white", font, stroke_width=2, stroke_fill="black")
     picture.save(file := BytesIO(), "png", compress_level=1)
     return file.getvalue()
 

@@ -1,5 +1,6 @@
 """A reference's patch descriptors, at every octave. Each part is read and encoded once."""
 
+import threading
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import product
@@ -8,8 +9,9 @@ import cv2
 import numpy as np
 import torch
 
+from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.images import read_picture
-from kornia_sahomo.io.raster import Box, Raster, shrunk
+from kornia_sahomo.io.raster import Box, shrunk
 from kornia_sahomo.models.descriptor import PATCH, WIDTH, PatchDescriptor
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.search.retrieval import SPACING, Octave, describe
@@ -29,17 +31,27 @@ def _cells(length: int) -> int:
 
 
 class Index:
-    def __init__(self, raster: Raster, descriptor: PatchDescriptor, progress: Progress = iter) -> None:
+    def __init__(self, raster: Reference, descriptor: PatchDescriptor, progress: Progress = iter) -> None:
         self.raster, self.descriptor, self.progress = raster, descriptor, progress
         width, height = raster.size
         # Untouched zeros take no memory, so a narrow search of a large reference stays small.
         self._fine = {s: np.zeros((_cells(height // s), _cells(width // s), WIDTH), np.int8) for s in _FINE}
         self._overview = np.zeros((height // _OVERVIEW, width // _OVERVIEW), np.float32)
         self._encoded: set[tuple[int, int]] = set()
-        self.octaves, self.enlarged = (lru_cache(2)(method) for method in (self._octaves, self._enlarged))
+        self._kept = {method.__name__: lru_cache(2)(method) for method in (self._octaves, self._enlarged)}
+        self._lock = threading.Lock()  # threads that want the same part wait for one to encode it
+
+    def octaves(self, box: Box) -> list[Octave]:
+        """Those that hold a patch within `box`, the finest first."""
+        with self._lock:
+            return self._kept["_octaves"](box)
+
+    def enlarged(self, box: Box) -> list[Octave]:
+        """An octave finer than the pixels, for frames that cover less than a patch, if `box` is not huge."""
+        with self._lock:
+            return self._kept["_enlarged"](box)
 
     def _octaves(self, box: Box) -> list[Octave]:
-        """Those that hold a patch within `box`, the finest first."""
         grid = SPACING * _FINE[-1]
         box = box._replace(left=box.left // grid * grid, top=box.top // grid * grid)
         if missing := self._missing(box):
@@ -57,7 +69,6 @@ class Index:
         return octaves
 
     def _enlarged(self, box: Box) -> list[Octave]:
-        """An octave finer than the pixels, for frames that cover less than a patch, if `box` is not huge."""
         if min(box.size) < PATCH or np.prod(box.size) > _MOST_ENLARGED:
             return []
         grey = cv2.resize(self.raster.read(box), None, fx=_ENLARGEMENT, fy=_ENLARGEMENT)
@@ -66,7 +77,7 @@ class Index:
     def read(self, box: Box, shrink: int) -> np.ndarray:
         """As `Raster.read`, from memory where it can. `box` starts on a multiple of `shrink`."""
         if shrink < _OVERVIEW or self._missing(box):
-            return self.raster.read(box, shrink)
+            return self.raster.window(box, shrink)
         return shrunk(self._overview_of(box), shrink // _OVERVIEW)
 
     def _overview_of(self, box: Box) -> np.ndarray:

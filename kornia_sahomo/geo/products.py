@@ -1,6 +1,9 @@
 """A placed frame as files that GDAL reads. They are made in memory: GDAL does not report a full disk."""
 
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
 from xml.etree import ElementTree
 
 import cv2
@@ -13,34 +16,77 @@ from rasterio.io import MemoryFile
 from rasterio.windows import Window
 
 from kornia_sahomo import geometry
+from kornia_sahomo.errors import InputError
+from kornia_sahomo.geo.camera import pixel_grid
 from kornia_sahomo.geo.earth import GDAL_FROM_PIXELS
+from kornia_sahomo.geo.flight.site import Site
+from kornia_sahomo.geo.projection import Planar, Projection, projection_from, remapping
+from kornia_sahomo.geo.query import open_frame
 from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.raster import Raster, gdal_settings
 
 _TILE = 256
 _COMPRESSION = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+_OUTLINE, _MOST_GROWTH = (
+    33,
+    6,
+)  # points along each side that bound a footprint; its area, over the long side squared
 _CONTROL_POINTS = 5  # along each side: enough for GDAL's cubic to follow a tilt
 
 
+def encode_products(
+    site: Site, path: Path, bands: Sequence[int] | None, stored: dict[str, Any] | None
+) -> tuple[bytes, ...] | InputError:
+    """A frame's warped GeoTIFF, its control points and the former's sidecar, if it has a projection."""
+    if stored is None:
+        return ()
+    try:
+        frame, projection = open_frame(path, bands), projection_from(stored, site.dem)
+        warped, sidecar = encode_warped(frame, frame.read_bands(), site.reference, projection)
+    except InputError as error:
+        return error
+    return warped, encode_control_points(frame, site.reference, projection), sidecar
+
+
+def _of_stored_pixels(
+    frame: Raster, reference: Reference, placed: Projection | np.ndarray
+) -> tuple[Projection, np.ndarray]:
+    """And `stored_from_frame`. A matrix is `reference_from_stored`."""
+    if isinstance(placed, np.ndarray):
+        return Planar(reference.map_from_pixels @ placed), np.eye(3)
+    return placed, frame.exif.stored_from_upright(frame.size)[0]
+
+
 def encode_warped(
-    frame: Raster, values: np.ndarray, reference: Reference, reference_from_stored: np.ndarray
+    frame: Raster, values: np.ndarray, reference: Reference, placed: Projection | np.ndarray
 ) -> tuple[bytes, bytes]:
     """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel.
 
     Returns a GeoTIFF and its sidecar, which is empty unless the CRS is one that GeoTIFF cannot hold.
     """
-    outline = geometry.transform(reference_from_stored, geometry.outer_corners(frame.size))
-    pitch = geometry.magnification(reference_from_stored, frame.size)
-    width, height = np.round(np.ptp(outline, axis=0) / pitch).astype(int).tolist()
+    projection, stored_from_frame = _of_stored_pixels(frame, reference, placed)
+    on_map = projection.to_map(
+        geometry.transform(np.linalg.inv(stored_from_frame), pixel_grid(frame.size, _OUTLINE))
+    )
+    outline = geometry.transform(np.linalg.inv(reference.map_from_pixels), on_map[:, :2])
+    across, down = (
+        np.gradient(outline.reshape(_OUTLINE, _OUTLINE, 2) @ [1, 1j], axis=axis) for axis in (1, 0)
+    )
+    pitch = np.sqrt(np.median(np.abs((across.conj() * down).imag)) / np.prod(frame.size)) * (_OUTLINE - 1)
+    pitch = max(pitch, np.sqrt(np.ptp(outline, axis=0).prod() / _MOST_GROWTH / max(frame.size) ** 2))
+    width, height = np.round(np.ptp(outline, axis=0) / pitch).clip(1).astype(int).tolist()
     reference_from_out = geometry.translation(*outline.min(axis=0) + 0.5) @ geometry.scaling(pitch)
-    gdal_stored_from_out = GDAL_FROM_PIXELS @ np.linalg.inv(reference_from_stored) @ reference_from_out
     geotransform = reference.map_from_pixels @ reference_from_out @ np.linalg.inv(GDAL_FROM_PIXELS)
+
+    def to_stored(top: int, pixels: np.ndarray) -> np.ndarray:
+        map_from_strip = reference.map_from_pixels @ reference_from_out @ geometry.translation(0, top)
+        found = projection.to_frame(geometry.transform(map_from_strip, pixels))
+        return geometry.transform(GDAL_FROM_PIXELS @ stored_from_frame, found)
+
     source = frame.dataset
     nodata = np.nan if source.nodata is None and values.dtype.kind == "f" else source.nodata
     shown = _shown(frame, values)
-    options = _COMPRESSION | {"photometric": "minisblack"}
-    if source.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue):
-        options["photometric"] = "rgb"
+    options = _COMPRESSION | {"photometric": photometric(source)}
     layout = width, height, source.count, reference.crs, Affine(*geotransform[:2].flat), values.dtype, nodata
     with (
         gdal_settings(),
@@ -48,13 +94,13 @@ def encode_warped(
         MemoryFile(dirname=PurePosixPath(file.name).parent.name, filename="warped.tif.aux.xml") as sidecar,
     ):
         with file.open("GTiff", *layout, **options) as out:
-            _describe_bands(source, out)
+            describe_bands(source, out)
             for top in range(0, height, _TILE):
-                rows = np.arange(top, min(top + _TILE, height))
-                nearest, inside = _nearest(gdal_stored_from_out, frame.size, np.arange(width), rows[:, None])
+                window = Window(0, top, width, min(_TILE, height - top))
+                sources = remapping(partial(to_stored, top), (width, window.height), projection.mesh())
+                nearest, inside = _nearest(sources, frame.size)
                 valid = inside if shown is None else inside & shown.take(nearest)
                 warped = values.reshape(len(values), -1).take(nearest, axis=1)
-                window = Window(0, top, width, len(rows))
                 np.copyto(warped, nodata or 0, "unsafe", ~(inside if nodata is None else valid))
                 out.write(warped, window=window)
                 if nodata is None:  # any value may be the frame's own
@@ -72,18 +118,22 @@ def _shown(frame: Raster, values: np.ndarray) -> np.ndarray | None:
     return frame.read_colours(frame.whole)[1] if masked else None
 
 
-def _nearest(
-    gdal_stored_from_out: np.ndarray, size: geometry.Size, columns: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(sources: np.ndarray, size: geometry.Size) -> tuple[np.ndarray, np.ndarray]:
     """Row-major indices of the frame's pixels, and where they are inside it."""
-    x, y, depth = (a * columns + (b * rows + c) for a, b, c in gdal_stored_from_out)
-    x /= depth
-    y /= depth
-    inside = (x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1])
-    return np.where(inside, np.floor(y) * size[0] + x, 0).astype(np.intp), inside
+    x, y = (np.floor(values).astype(np.int32).view(np.uint32) for values in cv2.split(sources))
+    inside = (x < size[0]) & (y < size[1])  # negative numbers have wrapped round
+    return ((y * np.uint32(size[0]) + x) * inside).astype(np.intp), inside
 
 
-def _describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWriter) -> None:
+def photometric(source: rasterio.DatasetReader) -> str:
+    return (
+        "rgb"
+        if source.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+        else "minisblack"
+    )
+
+
+def describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWriter) -> None:
     if source.colorinterp[0] == ColorInterp.palette:
         out.write_colormap(1, source.colormap(1))
     out.colorinterp = source.colorinterp
@@ -91,14 +141,14 @@ def _describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWrit
         setattr(out, name, getattr(source, name))
 
 
-def encode_control_points(frame: Raster, reference: Reference, reference_from_stored: np.ndarray) -> bytes:
+def encode_control_points(frame: Raster, reference: Reference, placed: Projection | np.ndarray) -> bytes:
     """A VRT of the frame's own file, with a grid of ground control points in place of any georeferencing."""
-    shares = np.indices((_CONTROL_POINTS,) * 2).reshape(2, -1).T[:, ::-1] / (_CONTROL_POINTS - 1)
-    in_frame = shares * frame.size
-    map_from_gdal = reference.map_from_pixels @ reference_from_stored @ np.linalg.inv(GDAL_FROM_PIXELS)
-    points = np.hstack([in_frame[:, ::-1], geometry.transform(map_from_gdal, in_frame)]).tolist()
+    projection, stored_from_frame = _of_stored_pixels(frame, reference, placed)
+    stored = pixel_grid(frame.size, _CONTROL_POINTS)
+    on_map = projection.to_map(geometry.transform(np.linalg.inv(stored_from_frame), stored))
+    points = np.hstack([stored[:, ::-1] + 0.5, on_map]).tolist()
     with gdal_settings(), MemoryFile(ext="vrt") as copy:
-        rasterio.shutil.copy(frame.path.resolve(), copy.name, driver="VRT")
+        rasterio.shutil.copy(Path(str(frame.path)).resolve(), copy.name, driver="VRT")
         root = ElementTree.fromstring(bytes(copy.getbuffer()))
     root[:] = [
         element
@@ -108,6 +158,6 @@ def encode_control_points(frame: Raster, reference: Reference, reference_from_st
     listed = ElementTree.SubElement(root, "GCPList", Projection=reference.crs.to_wkt(version="WKT2_2019"))
     for point in points:
         ElementTree.SubElement(
-            listed, "GCP", dict(zip(("Line", "Pixel", "X", "Y"), map(repr, point), strict=True))
+            listed, "GCP", dict(zip(("Line", "Pixel", "X", "Y", "Z"), map(repr, point), strict=False))
         )
     return ElementTree.tostring(root, "utf-8")

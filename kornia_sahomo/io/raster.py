@@ -21,6 +21,7 @@ from kornia_sahomo import geometry
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.grey import LUMA
 from kornia_sahomo.io.exif import Exif
+from kornia_sahomo.io.remote import Url
 
 _CACHE_BYTES = 192 << 20  # GDAL's default is a twentieth of the machine's memory
 _STRIP_PIXELS = 1 << 21
@@ -54,26 +55,30 @@ class Box(NamedTuple):
         return geometry.translation(self.left, self.top) @ geometry.scaling(shrink)
 
 
-def gdal_settings() -> rasterio.Env:
+def gdal_settings(**more: object) -> rasterio.Env:
     # By default GDAL takes a PNG that is cut short for whole, and may keep a mask in a file of its own.
     return rasterio.Env(
-        GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, GDAL_TIFF_INTERNAL_MASK=True
+        GDAL_CACHEMAX=_CACHE_BYTES, GDAL_PNG_WHOLE_IMAGE_OPTIM=False, GDAL_TIFF_INTERNAL_MASK=True, **more
     )
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | Url) -> Iterator[None]:
     try:
-        with gdal_settings():
+        with gdal_settings(**path.GDAL_OPTIONS if isinstance(path, Url) else {}):
             yield
     except (RasterioError, CPLE_BaseError) as error:
+        if isinstance(path, Url):  # GDAL's own message would show the whole address
+            raise InputError(f"{path} is not a whole GeoTIFF, or its server has stopped answering") from None
         raise InputError(f"{path} is damaged, or is not an image") from error
     except UnicodeEncodeError as error:
         raise InputError(f"{str(path)!a} cannot be opened, as GDAL takes only names in UTF-8") from error
 
 
-def _opened(path: Path) -> rasterio.DatasetReader:
+def _opened(path: Path | Url) -> rasterio.DatasetReader:
     with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        if isinstance(path, Url):  # other formats, such as VRT, could name further addresses
+            return rasterio.open(f"/vsicurl/{path.address}", driver="GTiff")
         return rasterio.open(path)
 
 
@@ -113,9 +118,9 @@ class Raster:
     """
 
     def __init__(
-        self, path: Path, bands: Sequence[int] | None, most_pixels: int, collar: bool = True
+        self, path: Path | Url, bands: Sequence[int] | None, most_pixels: int, collar: bool = True
     ) -> None:
-        if not path.is_file():
+        if isinstance(path, Path) and not path.is_file():
             raise InputError(f"{path} is not a file")
         self.path, self._threads = path, threading.local()
         with reading(path):
@@ -160,7 +165,8 @@ class Raster:
 
     @cached_property
     def exif(self) -> Exif:
-        return Exif(self.path, self.dataset.driver)
+        assert isinstance(self.path, Path)
+        return Exif(self.path, self.dataset.driver, self.dataset.tags)
 
     @property
     def whole(self) -> Box:

@@ -1,0 +1,1 @@
+"""Placing the frames of a flight together. `pipeline` calls the stages in turn."""

@@ -1,0 +1,66 @@
+"""The graph of links: which can be trusted, what they reach, and which places they contradict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from kornia_sahomo import geometry
+from kornia_sahomo.geo.earth import affine_between
+from kornia_sahomo.geo.flight.pairs import Pair
+
+_CLOSED = 0.15  # of the frame's side; relief keeps affine maps from closing a loop exactly
+NEAR = 6.0  # the length of a path that is trusted without a search; one unconfirmed link is longer
+_SAFE = 3  # places on the map that no other frames can outvote
+
+
+def components(count: int, pairs: Iterable[Pair]) -> np.ndarray:
+    return csgraph.connected_components(_matrix(count, dict.fromkeys(pairs, 1.0)), directed=False)[1]
+
+
+def _matrix(count: int, lengths: dict[Pair, float]) -> sparse.csr_array:
+    ends = np.array(list(lengths), np.int32).reshape(-1, 2).T
+    return sparse.csr_array((list(lengths.values()), tuple(ends)), (count, count), dtype=float)
+
+
+def confirmed(links: dict[Pair, np.ndarray], sides: list[float]) -> set[Pair]:
+    """Those in a loop of three that closes."""
+    maps, neighbours, found = {}, defaultdict(set), set()
+    for (a, b), matches in links.items():
+        first, second = np.hsplit(matches, 2)
+        maps[a, b], maps[b, a] = affine_between(first, second), affine_between(second, first)
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    for (a, b), matches in links.items():
+        for c in neighbours[a] & neighbours[b]:
+            gaps = geometry.transform(maps[c, b] @ maps[a, c], matches[:, :2]) - matches[:, 2:]
+            if np.median(np.hypot(*gaps.T)) < _CLOSED * sides[b]:
+                found |= {(a, b), (min(a, c), max(a, c)), (min(b, c), max(b, c))}
+                break
+    return found
+
+
+def paths(
+    count: int, links: dict[Pair, np.ndarray], trusted: set[Pair], anchors: Collection[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's distance from the nearest anchor, in links, and the frame before it on the way."""
+    if not anchors:
+        return np.full(count, np.inf), np.full(count, -1)
+    lengths = {pair: 0.7 + 12 / len(x) + NEAR * (pair not in trusted) for pair, x in links.items()}
+    return csgraph.dijkstra(_matrix(count, lengths), False, list(anchors), True, min_only=True)[:2]
+
+
+def outvoted(count: int, intact: list[Pair], broken: list[Pair], anchors: Collection[int]) -> set[int]:
+    """Anchors of a cluster that two confirmed links or more contradict, unless it has the more of them."""
+    cluster = components(count, intact)
+    votes = np.bincount(cluster[list(anchors)], minlength=count)
+    conflicts = Counter((min(x), max(x)) for x in cluster[np.array(broken, int).reshape(-1, 2)].tolist())
+    losers = {
+        loser
+        for (a, b), links in conflicts.items()
+        for loser, other in ((a, b), (b, a))
+        if a != b and links > 1 and votes[loser] <= min(votes[other], _SAFE - 1)
+    }
+    return {frame for frame in anchors if cluster[frame] in losers}

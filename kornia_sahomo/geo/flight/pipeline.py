@@ -1,0 +1,243 @@
+"""Link the frames, find a few on the map, spread from those, tie each to the map, and adjust them all."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kornia_sahomo import geometry
+from kornia_sahomo.geo.flight import graph, match_frames, match_map, results
+from kornia_sahomo.geo.flight.bundle import MAP, Block, adjust
+from kornia_sahomo.geo.flight.frames import Frame
+from kornia_sahomo.geo.flight.initialise import camera_through
+from kornia_sahomo.geo.flight.match_map import ANYWHERE, GUESS, NEARBY, Fix
+from kornia_sahomo.geo.flight.pairs import Pair, choose_pairs, in_time, signature
+from kornia_sahomo.geo.flight.site import Site
+from kornia_sahomo.geo.location import Location
+
+type Run = Callable[
+    [str, list[Callable[[], Any]]], Iterator[Any]
+]  # a stage's jobs, to their results in order
+
+# How far each round searches, and for every how many of the frames that are still in doubt.
+_ROUNDS = (GUESS, 6), (GUESS, 1), (NEARBY, 8), (NEARBY, 3), (NEARBY, 1), (ANYWHERE, 4), (ANYWHERE, 1)
+_PASSES = 4  # of tying and adjusting, in a round
+_MOVED = 0.004, 0.02  # of its side, after which a frame is measured again: if it is tied, and if it is not
+_LEAST_TIES = 6
+
+
+def in_turn(stage: str, jobs: list[Callable[[], Any]]) -> Iterator[Any]:
+    return (job() for job in jobs)
+
+
+class Flight:
+    def __init__(self, site: Site, frames: list[Frame], run: Run = in_turn) -> None:
+        self.site, self.frames, self.run = site, frames, run
+        self.order, self.fixes = in_time(frames), [Fix()] * len(frames)
+        self.flat: set[int] = set()  # those that keep the search's homography
+        self.links: dict[Pair, np.ndarray] = {}
+        self.trusted: set[Pair] = set()
+        self.blocks: dict[int, Block] = {}
+        self.anchors: dict[int, float] = {}  # those that are tied to the map, and how probably
+        self.probes: dict[int, np.ndarray] = {}
+
+    def place(self) -> Iterator[Location]:
+        self._search_stills()
+        if len(self.flat) < len(self.frames):
+            self._link()
+            self._grow([i for i, fix in enumerate(self.fixes) if fix])
+            for effort, stride in _ROUNDS:
+                # A place that only the neighbours gave is not worth reading the whole reference for.
+                doubtful = self._paths()[0] > (graph.NEAR if effort < ANYWHERE else 1e9)
+                self._grow(self._search([i for i in self.order if doubtful[i]], effort, stride))
+        return self._locations()
+
+    def _search(self, frames: list[int], effort: int, stride: int = 1) -> list[int]:
+        """Returns those that it places."""
+        waiting = [i for i in frames if self.fixes[i].effort < effort]
+        chosen = waiting[min(stride, len(waiting)) // 2 :: stride]
+        efforts = {i: range(self.fixes[i].effort + 1, effort + 1) for i in chosen}
+        jobs = [partial(match_map.search, self.site, self.frames[i], x) for i, x in efforts.items()]
+        for i, fix in zip(chosen, self.run("searching the reference", jobs), strict=True):
+            self.fixes[i] = fix
+            if np.isfinite(fix.flat_error) and self._may_be_flat(i):
+                self.flat.add(i)
+        return [i for i in chosen if self.fixes[i]]
+
+    def _may_be_flat(self, frame: int) -> bool:
+        metadata = self.frames[frame].metadata
+        return not (metadata.tags.camera or (self.site.dem and (metadata.rpcs or not metadata.georeferenced)))
+
+    def _search_stills(self) -> None:
+        """Frames that name no camera may be crops or scans. If most seem so, each is found by itself."""
+        stills = [i for i in self.order if self._may_be_flat(i)]
+        found = self._search(stills, ANYWHERE, max(1, len(stills) // 4))
+        if 2 * len(self.flat) > len(found):
+            self._search(stills, ANYWHERE)
+
+    def _link(self) -> None:
+        frames, count = self.frames, len(self.frames)
+        if count > 1:
+            signatures = np.array(list(self.run("finding features", [partial(signature, x) for x in frames])))
+            others = defaultdict(list)
+            for first, second in choose_pairs(frames, signatures):
+                if not {first, second} <= self.flat:
+                    others[first].append(second)
+            jobs = [partial(match_frames.link, frames[i], [frames[j] for j in x]) for i, x in others.items()]
+            for (i, row), found in zip(others.items(), self.run("linking neighbours", jobs), strict=True):
+                self.links |= {(i, j): x for j, x in zip(row, found, strict=True) if len(x)}
+        self.trusted = graph.confirmed(self.links, [np.sqrt(np.prod(x.metadata.size)) for x in frames])
+        # Frames that name no camera are taken to share one if they are linked, and of one size.
+        linked, first_with = graph.components(count, self.links), dict[Any, int]()
+        self.lens_of = [
+            first_with.setdefault((x.metadata.tags.camera or linked[i], x.metadata.size), i)
+            for i, x in enumerate(frames)
+        ]
+        self.block_of = graph.components(count, [*self.links, *enumerate(self.lens_of)]).tolist()
+        self.members = defaultdict(list)
+        for i, key in enumerate(self.block_of):
+            self.members[key].append(i)
+
+    def _grow(self, found: list[int]) -> None:
+        """From frames that the search has just placed."""
+        changed = {self.block_of[i] for i in found if self._anchor(i)}
+        while changed:
+            self._spread(changed)
+            self._adjust(changed)
+            for _ in range(_PASSES):
+                if not (tied := self._tie(changed)):
+                    break
+                self._adjust(tied)
+            changed = self._drop_contradicted()
+
+    def _anchor(self, frame: int) -> bool:
+        key, fix, site = self.block_of[frame], self.fixes[frame], self.site
+        members = self.members[key]
+        if self.flat.issuperset(members):
+            self.anchors[frame] = fix.probability
+            return False
+        if key not in self.blocks:
+            tags = {i: self.frames[i].metadata.tags for i in members}
+            self.blocks[key] = Block(
+                site.reference.ground_at(fix.fits[0]),
+                tags,
+                {i: self.lens_of[i] for i in members},
+                {i for i in members if self.frames[i].metadata.rpcs},
+                {self.lens_of[i]: tags[self.lens_of[i]].lens for i in members},
+                matches={pair: x for pair, x in self.links.items() if pair[0] in tags},
+            )
+        block, pixels = self.blocks[key], fix.ties[:, :2]
+        if len(pixels) < _LEAST_TIES:
+            return False
+        points = geometry.transform(np.linalg.inv(site.reference.pixels_from(block.ground)), fix.ties[:, 2:4])
+        heights = site.dem.around(points, block.ground).heights(points) if site.dem else np.zeros(len(points))
+        heights += block.relief.at(points) if block.relief else 0
+        if placed := self._put(block, frame, pixels, np.column_stack([points, heights])):
+            block.matches[frame, MAP], self.anchors[frame] = fix.ties, fix.probability
+            self.probes.pop(frame, None)
+        return placed
+
+    def _put(self, block: Block, frame: int, pixels: np.ndarray, points: np.ndarray) -> bool:
+        lens = block.lenses[self.lens_of[frame]]
+        camera = camera_through(self.frames[frame].metadata, lens, self.site, block.ground, pixels, points)
+        if camera:
+            block.cameras[frame] = camera
+        return camera is not None
+
+    def _paths(self, cut: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        broken = set().union(*(block.broken for block in self.blocks.values())) if cut else ()
+        links = {pair: x for pair, x in self.links.items() if pair not in broken}
+        return graph.paths(len(self.frames), links, self.trusted, self.anchors)
+
+    def _spread(self, keys: set[int]) -> None:
+        """Give each frame that is not tied a camera, from its neighbour on the way to one that is."""
+        distances, before = self._paths(cut=False)
+        for i in np.argsort(distances, kind="stable").tolist():
+            if self.block_of[i] not in keys or i in self.anchors:
+                continue
+            block, j = self.blocks[self.block_of[i]], int(before[i])
+            block.cameras.pop(i, None)
+            if known := block.cameras.get(j):
+                own, theirs = np.hsplit(self.links[min(i, j), max(i, j)], 2)[:: 1 if i < j else -1]
+                surface = self.site.surface_under(known, block.ground)
+                surface = surface.plus(block.relief.grid_under(known)) if block.relief else surface
+                self._put(block, i, own, surface.hit(known.rays(theirs)))
+
+    def _adjust(self, keys: Iterable[int]) -> None:
+        keys = sorted(key for key in keys if self.blocks[key].cameras)
+        jobs = [partial(adjust, self.site, self.blocks[key]) for key in keys]
+        self.blocks |= zip(keys, self.run("adjusting", jobs), strict=True)
+
+    def _tie(self, keys: set[int]) -> set[int]:
+        """Measure frames against the map where they now lie. Returns the blocks that gain by it."""
+        jobs = {}
+        for block in map(self.blocks.__getitem__, sorted(keys)):
+            for i, camera in block.cameras.items():
+                assert block.relief
+                if i not in self.flat and self._has_moved(block, i):
+                    view = camera, block.ground, block.relief.grid_under(camera), i in self.anchors
+                    jobs[i] = partial(match_map.tie, self.site, self.frames[i], *view)
+        gained = set()
+        for i, found in zip(jobs, self.run("tying to the reference", list(jobs.values())), strict=True):
+            self.probes[i] = found["probes"]
+            if len(found["ties"]) >= _LEAST_TIES:
+                self.blocks[self.block_of[i]].matches[i, MAP] = found["ties"]
+                self.anchors.setdefault(i, found["probability"])
+                gained.add(self.block_of[i])
+        return gained
+
+    def _has_moved(self, block: Block, frame: int) -> bool:
+        if frame not in self.probes or not len(self.probes[frame]):
+            return frame not in self.probes
+        assert block.relief
+        camera, (pixels, points) = block.cameras[frame], np.hsplit(self.probes[frame], [2])
+        gaps = camera.project(points + np.outer(block.relief.at(points), [0, 0, 1])) - pixels
+        return np.hypot(*gaps.T).mean() > _MOVED[frame not in self.anchors] * np.sqrt(np.prod(camera.size))
+
+    def _drop_contradicted(self) -> set[int]:
+        """Forget places on the map that the flight disagrees with. Returns their blocks."""
+        broken = set().union(*(block.broken for block in self.blocks.values()))
+        intact = [pair for pair in self.links if pair not in broken]
+        wrong = graph.outvoted(len(self.frames), intact, sorted(broken & self.trusted), self.anchors)
+        wrong |= {first for first, second in broken if second == MAP and first in self.anchors}
+        for i in wrong:
+            reason = "the frame matches a place that its neighbours contradict"
+            self.fixes[i] = Fix("refused", reason, ANYWHERE)
+            block = self.blocks[self.block_of[i]]
+            del self.anchors[i], block.matches[i, MAP]
+            block.broken.discard((i, MAP))
+            self.flat.discard(i)
+            self.probes[i] = np.zeros((0, 5))  # it is not tied again
+        return {self.block_of[i] for i in wrong}
+
+    def _locations(self) -> Iterator[Location]:
+        count, broken = len(self.frames), set().union(*(block.broken for block in self.blocks.values()))
+        intact, neighbours = [pair for pair in self.links if pair not in broken], defaultdict(list)
+        for first, second in intact:
+            neighbours[first].append(second)
+            neighbours[second].append(first)
+        cluster, chances = graph.components(count, intact), np.zeros(count)
+        np.maximum.at(chances, cluster[list(self.anchors)], list(self.anchors.values()))
+        jobs: list[Callable[[], Location]] = []
+        for i, (frame, fix) in enumerate(zip(self.frames, self.fixes, strict=True)):
+            block = None if i in self.flat else self.blocks.get(self.block_of[i])
+            if block and i in block.cameras and chances[cluster[i]]:
+                jobs.append(partial(results.from_estimate, self.site, results.Estimate.of(block, i)))
+            else:
+                fix = (
+                    fix if i in self.flat or not fix else replace(fix, status="refused", reason=results.LOOSE)
+                )
+                jobs.append(partial(results.from_fix, self.site, fix, frame.metadata.size))
+        for i, location in enumerate(self.run("predicting errors", jobs)):
+            tied = i in self.anchors or i in self.flat
+            own = self.fixes[i].probability if i in self.flat else self.anchors.get(i, chances[cluster[i]])
+            names = tuple(str(self.frames[j].name) for j in sorted(neighbours[i]))
+            more = {
+                "probability": float(own),
+                "placed_by": "map" if tied else "neighbours",
+                "neighbours": names,
+            }
+            yield replace(location, frame=self.frames[i].name, **more if location else {})  # type: ignore[arg-type]
