@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from scipy.linalg import block_diag
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_, linear, normalize
 from torch_geometric.data import Batch, Data
@@ -21,7 +20,6 @@ from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.neighbours import radius_neighbours
 from tp3d_apredator.geometry.pyramid import INPUT_WIDTHS, Pyramid, build_pyramid
-from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.blocks import (
     LEAK,
@@ -176,11 +174,10 @@ class APredator(nn.Module):
         """
         config, descriptors = self.config, description.descriptors
         turns = [turns for turns, pairs in enumerate(config.harmonics, 1) for _ in range(pairs)]
-        still = np.eye(config.descriptor_width - 2 * len(turns))
-        steerer = block_diag(*(rigid(-count * yaw)[:2, :2] for count in turns), still)
+        steerer = _turning(-yaw * np.array(turns), config.descriptor_width)
         steered = descriptors.unflatten(1, (-1, config.descriptor_width)) @ descriptors.new_tensor(steerer)
         if self.ring:  # Its directions turn too.
-            steered = descriptors.new_tensor(block_diag(np.eye(2), rigid(yaw)[:2, :2])) @ steered
+            steered = descriptors.new_tensor(_turning(np.array([0, yaw]), 4)) @ steered
         return description._replace(descriptors=steered.flatten(1))
 
     def _geometry(self, pyramids: Pyramid, conv: KPConv, depth: int, pools: bool) -> Geometry:
@@ -208,10 +205,11 @@ class APredator(nn.Module):
         folder = Path(folder_or_hub_id)
         if not folder.exists() and isinstance(folder_or_hub_id, str):
             from huggingface_hub import snapshot_download
+            from huggingface_hub.errors import HTTPError
 
             try:
                 folder = Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, HTTPError) as error:
                 raise InputError(
                     f"{folder_or_hub_id} is neither a folder nor a reachable Hub model"
                 ) from error
@@ -234,6 +232,14 @@ class APredator(nn.Module):
                 f"{folder / WEIGHTS_FILE} is missing, damaged or made for another config"
             ) from error
         self.eval()
+
+
+def _turning(angles: np.ndarray, width: int) -> np.ndarray:
+    """The matrix that turns each pair of channels by its angle, and leaves the channels past them still."""
+    matrix, first = np.eye(width), 2 * np.arange(len(angles))
+    matrix[first, first] = matrix[first + 1, first + 1] = np.cos(angles)
+    matrix[first + 1, first], matrix[first, first + 1] = np.sin(angles), -np.sin(angles)
+    return matrix
 
 
 def _clouds(given: Tensor | np.ndarray | Data) -> list[np.ndarray]:

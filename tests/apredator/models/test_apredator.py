@@ -1,5 +1,6 @@
 import json
 
+import huggingface_hub.errors
 import numpy as np
 import pytest
 import torch
@@ -138,3 +139,12 @@ def test_loading_is_strict(tmp_path, change, message):
 def test_the_shipped_weights_are_small_and_of_the_default_config():
     assert APredator().config == APredatorConfig()
     assert (SHIPPED_WEIGHTS / "model.safetensors").stat().st_size < 12e6
+
+
+def test_a_dropped_download_is_one_clear_line(monkeypatch):
+    def drop(*_, **__):
+        raise huggingface_hub.errors.HTTPError("peer closed connection")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", drop)
+    with pytest.raises(InputError, match="reachable Hub model"):
+        APredator.from_pretrained("owner/name")
