@@ -12,7 +12,10 @@ from scipy.special import expit
 FORMAT_VERSION = 1
 # The two questions that a place must pass, and the measurements (see `search.score`) that answer each.
 QUESTIONS = {
-    "resembles": ("sharpness", "confirmed", "copied", "overlap", "pixels", "isotropy", "regularity"),
+    "resembles": (
+        *("sharpness", "confirmed", "copied", "likeness"),
+        *("overlap", "pixels", "isotropy", "regularity"),
+    ),
     "stands out": ("lead", "exactness", "margin", "uniqueness"),
 }
 DEVIATIONS = (  # see `search.fit`

@@ -115,11 +115,12 @@ def measure_blocks(hypothesis: Hypothesis, side: float, start: Tensor | None = N
     centres = torch.from_numpy((np.argwhere(usable_grid)[:, ::-1] + 0.5) * block - 0.5)
     weights = information.detach().diagonal(dim1=1, dim2=2).sum(dim=1)
     weakest = information.detach().det() / weights
-    confidence = ((1 - unexplained) * (weakest > 3)).detach().clamp(0, 1)  # an edge alone is no match
+    fixed_both_ways = weakest > 3  # an edge alone is no match, and a tone curve makes any two ramps agree
+    confidence = ((1 - unexplained) * fixed_both_ways).detach().clamp(0, 1)
     # fixed(x) = moving(x + flow), so what the moving image shows at x belongs at x - flow.
     matches = Matches(centres, centres - flow, information, confidence, 1.0, _BLOCK_WEIGHT)
     matches = matches.mapped(fine_from_crop, coarse_from_crop)
-    cornered = (weakest > 0.1 * weights).numpy()
+    cornered = (fixed_both_ways & (weakest > 0.1 * weights)).numpy()
     grids = plain @ geometry.scaling(block), coarse_from_crop @ geometry.scaling(block)
     return Blocks(
         matches.swapped(start.inverse()) if backwards else matches,

@@ -57,6 +57,7 @@ def score(hypothesis: Hypothesis, rivals: list[Hypothesis]) -> dict[str, float]:
         "sharpness": hypothesis.sharpness,
         "confirmed": hypothesis.confirmed,
         "copied": np.log1p(blocks.copied),
+        "likeness": -np.log(blocks.unlikeness),
         "exactness": -np.log(hypothesis.mismatch),
         # The log of the area that it explains better than a rival does, over the reverse, for the closest.
         "lead": min(

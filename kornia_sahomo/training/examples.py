@@ -12,8 +12,6 @@ from kornia_sahomo.data.clutter import add_parallax, cloud, panel
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
 from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
 from kornia_sahomo.evaluation.protocol import GROUPS, is_textured, photograph
-from kornia_sahomo.grey import luma
-from kornia_sahomo.imaging import box, curvature, filtered, gaussian
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.training.batches import Batches, Scene
 
@@ -38,7 +36,7 @@ class Example(NamedTuple):
     kind: str
     template: Tensor  # (1, 1 or 3, H, W)
     search: Tensor
-    # Each true `search_from_template`, and the textured area that follows it. Unrelated pairs have none.
+    # Each true `search_from_template`, and the area that follows it. Unrelated pairs have none.
     motions: list[tuple[np.ndarray, float]]
     tolerance: float  # of the shared region's side, within which a place is one of those
 
@@ -82,9 +80,8 @@ def _add_motion(rng: np.random.Generator, chance: Chance, batches: Batches, exam
     moved = in_search(covered, rival)
     template = (fade * example.template).lerp(_view(rng, front, placed, side), covered)
     search = (fade * example.search).lerp(_view(rng, front, placed @ np.linalg.inv(rival), side), moved)
-    textured = filtered(curvature(filtered(luma(search)[0, 0], gaussian(1))).abs(), box(21)) > 0.001
     behind = in_search(1 - covered, truth) * (1 - moved)
-    motions = [(truth, float(behind[textured].sum())), (rival, float(moved[textured].sum()))]
+    motions = [(truth, float(behind.sum())), (rival, float(moved.sum()))]
     return example._replace(template=template, search=search, motions=motions)
 
 
@@ -110,7 +107,7 @@ def make_example(batches: Batches, index: int) -> Example:
     motions = [] if kind in ("unrelated", "lookalike") else [(truth, 1.0)]
     invented = rng.uniform(0.3, 1.5) if unlike and source is scene.visible else 0.0  # how much of the image
     if invented:  # a second lens sees each part a little elsewhere
-        offsets = rng.normal(0, _MISALIGNMENT * side * min(invented, 1) * rng.lognormal(0, 0.5), (4, 2))
+        offsets = rng.normal(0, _MISALIGNMENT * side * min(invented, 1) ** 2 * rng.lognormal(0, 0.5), (4, 2))
         source_from_template = source_from_search @ perturb_corners((side, side), offsets) @ truth
     if kind == "unrelated":
         while (other := batches.draw_scene(rng)) is scene and len(batches.scenes) > 1:
