@@ -9,14 +9,19 @@ from kornia_sahomo.errors import InputError
 if TYPE_CHECKING:
     from kornia_sahomo.estimate import estimate_homography
     from kornia_sahomo.export import export_onnx
+    from kornia_sahomo.geo.bands.result import Stack
+    from kornia_sahomo.geo.bands.run import stack
     from kornia_sahomo.geo.location import Location
     from kornia_sahomo.geo.locator import Locator
     from kornia_sahomo.geo.run import locate
+    from kornia_sahomo.geo.scenes.result import Coregistration
+    from kornia_sahomo.geo.scenes.run import coregister
     from kornia_sahomo.matcher import SAHomoMatcher
     from kornia_sahomo.result import HomographyResult
     from kornia_sahomo.sahomo import SAHomo
 
 __all__ = [
+    "Coregistration",
     "HomographyResult",
     "InputError",
     "Location",
@@ -24,21 +29,28 @@ __all__ = [
     "SAHomo",
     "SAHomoConfig",
     "SAHomoMatcher",
+    "Stack",
+    "coregister",
     "estimate_homography",
     "export_onnx",
     "locate",
+    "stack",
 ]
 
 # Imported on first use, so that `sahomo --help` and messages about bad input do not wait for torch.
 _HOMES = {
+    "Coregistration": "geo.scenes.result",
     "HomographyResult": "result",
     "Location": "geo.location",
     "Locator": "geo.locator",
     "SAHomo": "sahomo",
     "SAHomoMatcher": "matcher",
+    "Stack": "geo.bands.result",
+    "coregister": "geo.scenes.run",
     "estimate_homography": "estimate",
     "export_onnx": "export",
     "locate": "geo.run",
+    "stack": "geo.bands.run",
 }
 
 

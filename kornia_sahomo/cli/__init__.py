@@ -6,6 +6,7 @@ import typer
 
 from kornia_sahomo.cli.align import align, demo
 from kornia_sahomo.cli.locate import locate
+from kornia_sahomo.cli.rasters import coregister, stack
 from kornia_sahomo.cli.training import calibrate, evaluate, train
 from kornia_sahomo.errors import InputError
 
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (align, locate, demo, train, calibrate, evaluate):
+for command in (align, locate, coregister, stack, demo, train, calibrate, evaluate):
     app.command()(command)
 
 

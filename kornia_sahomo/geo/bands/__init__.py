@@ -1,0 +1,1 @@
+"""Stacking the bands of a camera that has a lens for each."""

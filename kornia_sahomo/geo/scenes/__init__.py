@@ -1,0 +1,1 @@
+"""Co-registering a scene with a reference."""
