@@ -27,7 +27,7 @@ from kornia_sahomo.sahomo import SAHomo
 from kornia_sahomo.search.hypothesis import Hypothesis
 from kornia_sahomo.threads import by_tasks, in_parallel
 from kornia_sahomo.training.batches import Batches
-from kornia_sahomo.training.examples import Example, make_example
+from kornia_sahomo.training.examples import RIVALLED, Example, make_example
 from kornia_sahomo.training.recipe import Recipe
 
 PAIRS = 1000
@@ -108,10 +108,14 @@ def _fit_odds(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     design = padded((list(map(ramps, x.measurements)) for x in outcomes), 0)
     priors = padded((x.priors for x in outcomes), -1e3)
     right = padded(([not any(x.right), *x.right] for x in outcomes), 0)
+    # A repeat or a second motion does resemble the template, so those pairs teach the other question only.
+    rivalled = torch.tensor([x.kind in RIVALLED for x in outcomes])[:, None]
+    resembled = design @ (torch.from_numpy(before) * asked[:, 0])
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         rises = torch.tensor(values, requires_grad=True)
         resembles, stands_out = (design @ (rises[:, None] * asked)).unbind(dim=-1)
+        resembles = torch.where(rivalled, resembled, resembles)
         chances = F.pad(-torch.logaddexp(-resembles - priors, -stands_out), (1, 0)).softmax(dim=1)
         total = ((rises - torch.from_numpy(before)) / _ODDS_DEVIATION).square().sum() / 2
         total = total - ((chances * right).sum(dim=1) + _MISLABELLED).log().sum()

@@ -28,6 +28,7 @@ KINDS = {
     "narrow": 0.05,
 }
 _TWO_MOTIONS = "overlay", "two motions"
+RIVALLED = "repeats", *_TWO_MOTIONS
 _SHIFTED = "cloud", "narrow", *_TWO_MOTIONS
 _MISALIGNMENT = 0.004  # of the side, between an invented sensor and the camera
 
