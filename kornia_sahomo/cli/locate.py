@@ -85,7 +85,7 @@ def locate(
     )
     if dem is None and (uneven := [x.relief_m for x in locations if x.relief_m]):
         print(
-            f"The ground is not level: relief or buildings move the corners of {len(uneven)} of the frames by up to "
+            f"Relief or buildings move the corners of {len(uneven)} of the frames, by up to "
             f"{_metres(max(uneven))}. A DEM, given with --dem, would place them better.",
             file=sys.stderr,
         )

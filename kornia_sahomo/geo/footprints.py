@@ -24,7 +24,7 @@ _LONGEST = 1600  # px of the picture
 _LEAST_SURROUNDINGS = 1000  # reference pixels on each side of the footprints
 _MOST_LABELS = 100
 _COLOURS, _LINK, _ERROR = {"map": "lime", "neighbours": "cyan"}, (255, 255, 0, 170), (255, 0, 0, 90)
-_LEGEND = "green: tied to the map    blue: through its neighbours    yellow: links    red: predicted error, to scale"
+_LEGEND = "green: tied to the map    blue: through neighbours    yellow: links    red: error, to scale"
 
 Reader = Callable[[Box, int], np.ndarray]
 
@@ -88,7 +88,7 @@ def draw_footprints(locations: list[Location], reference: Reference, read: Reade
         drawn = geometry.transform(picture_from_reference, points).tolist()
         colour = _COLOURS.get(location.placed_by or "map") if location else "orange"
         label = " ".join(Path(location.frame or "").name.split()) + (
-            f" ±{location.error_m:.3g} m" if location else "?"
+            f" ±{location.error_m:.2g} m" if location else "?"
         )
         if location:
             pen.line([*drawn, drawn[0]], colour, 2 if len(marks) <= _MOST_LABELS else 1)
@@ -103,7 +103,7 @@ def draw_footprints(locations: list[Location], reference: Reference, read: Reade
                     np.clip(y, 10, picture.height - 10),
                 )
                 pen.text(at, label, colour, font, "lm", stroke_width=2, stroke_fill="black")
-    pen.text((8, 8), _LEGEND, "white", font, stroke_width=2, stroke_fill="black")
+    pen.text((8, picture.height - 22), _LEGEND, "white", font, stroke_width=2, stroke_fill="black")
     picture.save(file := BytesIO(), "png", compress_level=1)
     return file.getvalue()
 
@@ -116,6 +116,10 @@ def _surroundings(points: np.ndarray, reference: Reference, read: Reader) -> tup
     box = Box.around(points, margin, reference.size, shrink)
     pixels, shown = read_picture(read(box, shrink))
     grey = cv2.convertScaleAbs(to_grey(pixels, shown).clip(0, 1) * (1 if shown is None else shown), alpha=230)
-    size = np.ceil(np.array(geometry.size_of(grey)) * _LONGEST / max(grey.shape)).astype(int).tolist()
-    reference_from_picture = box.image_from_view(shrink) @ geometry.resizing(size, geometry.size_of(grey))
-    return Image.fromarray(cv2.resize(grey, size)).convert("RGB"), np.linalg.inv(reference_from_picture)
+    # Frames that their neighbours placed may lie beyond the reference.
+    ends = np.vstack([points, np.reshape(box, (2, 2)) - 0.5])
+    scale = _LONGEST / np.ptp(ends, axis=0).max()
+    picture_from_reference = geometry.scaling(scale) @ geometry.translation(*-ends.min(axis=0) - 0.5)
+    size = np.ceil(np.ptp(ends, axis=0) * scale).astype(int).tolist()
+    picture = cv2.warpAffine(grey, (picture_from_reference @ box.image_from_view(shrink))[:2], size)
+    return Image.fromarray(picture).convert("RGB"), picture_from_reference

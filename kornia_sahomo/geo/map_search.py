@@ -90,7 +90,7 @@ class MapSearch:
         return Hypothesis(frame, window, start)
 
     def _shapes(self, ground_from_picture: np.ndarray, area: Area) -> tuple[np.ndarray, ...]:
-        """Pixels need not be square on the ground. A frame may also have been cut from a map like this one."""
+        """Pixels need not be square on the ground. A frame may also be cut from a map like this one."""
         middle = np.reshape(area.box, (2, 2)).mean(axis=0)
         stretch = np.linalg.inv(ground_from_picture) @ self.reference.metres_from_pixels(middle)
         shapes = [np.eye(3)]

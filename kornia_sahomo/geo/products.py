@@ -72,7 +72,9 @@ def encode_warped(
     across, down = (
         np.gradient(outline.reshape(_OUTLINE, _OUTLINE, 2) @ [1, 1j], axis=axis) for axis in (1, 0)
     )
-    pitch = np.sqrt(np.median(np.abs((across.conj() * down).imag)) / np.prod(frame.size)) * (_OUTLINE - 1)
+    pitch = np.sqrt(
+        np.exp(np.log(np.abs((across.conj() * down).imag) + 1e-30).mean()) / np.prod(frame.size)
+    ) * (_OUTLINE - 1)
     pitch = max(pitch, np.sqrt(np.ptp(outline, axis=0).prod() / _MOST_GROWTH / max(frame.size) ** 2))
     width, height = np.round(np.ptp(outline, axis=0) / pitch).clip(1).astype(int).tolist()
     reference_from_out = geometry.translation(*outline.min(axis=0) + 0.5) @ geometry.scaling(pitch)

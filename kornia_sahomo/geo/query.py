@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
 from rasterio.crs import CRS
 from rasterio.rpc import RPC
 from rasterio.transform import RPCTransformer
@@ -65,6 +66,23 @@ def read_query(raster: Raster) -> QueryImage:
     picture = read_picture(raster.read(raster.whole, shrink), "frame")
     picture_from_frame = geometry.scaling(1 / shrink) @ metadata.stored_from_frame
     return QueryImage(**vars(metadata), picture=picture, picture_from_frame=picture_from_frame)
+
+
+def draft_query(path: Path, metadata: Metadata, side: float) -> QueryImage | None:
+    """A camera's JPEG at `side` px across or more, which decodes many times as fast; or None."""
+    if metadata.georeferenced or not metadata.tags.camera:
+        return None
+    shrink = min(8, shrink_for(np.sqrt(np.prod(metadata.size)), 2 * side))
+    try:
+        with JpegImageFile(path) as image:
+            image.draft("L", (image.width // shrink, image.height // shrink))
+            grey, shrink = np.asarray(image), image.decoderconfig[0]
+    except SyntaxError, OSError, ValueError, IndexError:  # GDAL will name any damage
+        return None
+    if grey.ndim != 2 or not grey[[0, 0, -1, -1], [0, -1, 0, -1]].all():  # it may have a collar
+        return None
+    picture_from_frame = geometry.scaling(1 / shrink) @ metadata.stored_from_frame
+    return QueryImage(**vars(metadata), picture=Picture(grey), picture_from_frame=picture_from_frame)
 
 
 def read_metadata(raster: Raster) -> Metadata:

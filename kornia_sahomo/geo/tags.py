@@ -65,7 +65,7 @@ def read_tags(exif: Exif, stored: Size) -> CameraTags:
 
 
 def _intrinsics(exif: Exif, stored: Size) -> tuple[float, np.ndarray, list[float]]:
-    """Focal length, principal point and OpenCV's coefficients. The tags may be of the frame before resizing."""
+    """Focal length, principal point and OpenCV's coefficients. The tags may predate a resizing."""
     tagged = np.fmax(exif.number("ExifImageWidth", "PixelXDimension"), exif.number("ExifImageHeight"))
     sensor = np.fmax(2 * exif.number("CalibratedOpticalCenterX"), tagged)
     scale = max(stored) / sensor if sensor > 0 else 1.0

@@ -48,6 +48,8 @@ class Posterior(NamedTuple):
     samples: np.ndarray  # (OWN + SHARED, SAMPLES)
     excess: float  # m
     roughness: float
+    drift: float  # how far its middle may be out, as a share of its side
+    from_gps: float  # how far it is from its GPS position, likewise; NaN without one
 
 
 @dataclass
@@ -114,7 +116,11 @@ class _Problem:
         self.side = float(np.median(self.sides))
         # Matches are smoother than the ground, so a free relief would take the place of a DEM.
         self.most_uneven = _UNMAPPED + 0.1 * site.dem.cell if site.dem else np.inf
-        self.unevenness, self.whitening = min(0.02 * self.side, self.most_uneven), self.relief.roughness()
+        self.unevenness = min(0.02 * self.side, self.most_uneven)
+        # Results lie on the DEM itself, so what it lacks must be local, or the cameras would rise with it.
+        self.whitening = (
+            sparse.eye_array(len(self.relief.keys), format="csr") if site.dem else self.relief.roughness()
+        )
         self._gather()
         positions = np.array([(*block.tags[x].position, block.tags[x].altitude) for x in self.frames])
         known = np.isfinite(positions[:, :2]).all(axis=1) & (np.abs(positions[:, 1]) < 90)
@@ -344,7 +350,19 @@ class _Problem:
             # Trees are what the robust fit passes over, and a corner may fall on one.
             kept = rows[self.intact[self.group[rows]]]
             roughness = max(roughness, float(np.sqrt(np.square(heights[kept]).sum() / max(len(kept), 1))))
-            block.posteriors[frame] = Posterior(samples[self.columns[index]], excess, roughness)
+            camera, own = self.cameras[index], samples[self.columns[index]]
+            _, by_point, by_parameters = camera.linearise(camera.pivot[None])
+            nodes, shares = self.relief.weights(camera.pivot[None])
+            pixels = by_parameters[0] @ own + by_point[0, :, 2:] * (
+                shares @ samples[self.relief_at + nodes[0]]
+            )
+            drift = np.hypot(*pixels).mean() / np.sqrt(np.prod(camera.size))
+            away = (
+                camera.centre + self.offset - self.gps[index] if isinstance(camera, Pinhole) else [np.nan] * 2
+            )
+            block.posteriors[frame] = Posterior(
+                own, excess, roughness, drift, np.hypot(*away[:2]) / self.sides[index]
+            )
         block.cameras, block.relief = dict(zip(self.frames, self.cameras, strict=True)), self.relief
         block.broken = {key for key, intact in zip(self.keys, self.intact, strict=True) if not intact}
         block.relief_samples, block.gps_offset = samples[self.relief_at :], self.offset

@@ -1,7 +1,7 @@
 """A flight's frames, and the small copies that are matched."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
@@ -10,10 +10,10 @@ import numpy as np
 from kornia_sahomo import geometry
 from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo.flight.store import Arrays, Store
-from kornia_sahomo.geo.query import Metadata, QueryImage, open_frame, read_metadata, read_query
+from kornia_sahomo.geo.query import Metadata, QueryImage, draft_query, open_frame, read_metadata, read_query
 from kornia_sahomo.grey import to_grey
 
-_THUMBNAIL = 640  # px across a square of its area
+_THUMBNAIL = 560  # px across a square of its area
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Frame:
     metadata: Metadata
     bands: Sequence[int] | None = None
     key: str = ""  # changes with its file, and with the run's inputs and options
-    store: Store = Store()
+    store: Store = field(default_factory=Store)
 
     def query(self) -> QueryImage:
         if isinstance(self.source, Path):
@@ -36,7 +36,8 @@ class Frame:
         return stored["grey"].astype(np.float32), stored["from_frame"]
 
     def _thumbnail(self) -> Arrays:
-        query = self.query()
+        plain = isinstance(self.source, Path) and self.bands is None
+        query = (plain and draft_query(Path(str(self.source)), self.metadata, _THUMBNAIL)) or self.query()
         grey, shown = to_grey(*query.picture), query.picture.shown
         if shown is not None:
             grey[~shown] = np.nan

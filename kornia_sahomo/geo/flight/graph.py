@@ -12,7 +12,7 @@ from kornia_sahomo.geo.earth import affine_between
 from kornia_sahomo.geo.flight.pairs import Pair
 
 _CLOSED = 0.15  # of the frame's side; relief keeps affine maps from closing a loop exactly
-NEAR = 6.0  # the length of a path that is trusted without a search; one unconfirmed link is longer
+UNCONFIRMED = 1e6  # the length of such a link, against about one for any other
 _SAFE = 3  # places on the map that no other frames can outvote
 
 
@@ -48,7 +48,7 @@ def paths(
     """Each frame's distance from the nearest anchor, in links, and the frame before it on the way."""
     if not anchors:
         return np.full(count, np.inf), np.full(count, -1)
-    lengths = {pair: 0.7 + 12 / len(x) + NEAR * (pair not in trusted) for pair, x in links.items()}
+    lengths = {pair: 0.7 + 12 / len(x) + UNCONFIRMED * (pair not in trusted) for pair, x in links.items()}
     return csgraph.dijkstra(_matrix(count, lengths), False, list(anchors), True, min_only=True)[:2]
 
 

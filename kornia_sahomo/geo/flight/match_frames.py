@@ -10,8 +10,8 @@ from kornia_sahomo import geometry
 from kornia_sahomo.geo.flight.frames import Frame, resized
 from kornia_sahomo.geo.flight.store import Arrays
 
-_SIDE, _FEATURES = 400, 1200  # px, which OpenCV doubles; the strongest that are kept
-_CONTRAST = 0.004  # a tenth of OpenCV's, since fields are faint
+_SIDE, _FEATURES = 380, 1000  # px, which OpenCV doubles; the strongest that are kept
+_CONTRAST = 0.01  # a quarter of OpenCV's, since fields are faint
 _RATIO = 0.87
 _NEAREST, _SUPPORTERS = 10, 2  # a match needs this many of those nearest to it to move as it does
 _LEAST_MATCHES = 10

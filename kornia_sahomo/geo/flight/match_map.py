@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import expit
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.areas import areas_for
+from kornia_sahomo.geo.areas import Area, areas_for
 from kornia_sahomo.geo.camera import Camera, Pinhole, inverted, pixel_grid, rotation_from_angles, side_of
 from kornia_sahomo.geo.earth import Ground
 from kornia_sahomo.geo.flight.frames import Frame
@@ -22,19 +23,22 @@ from kornia_sahomo.geo.map_search import Found
 from kornia_sahomo.geo.query import QueryImage
 from kornia_sahomo.geo.terrain import Grid, Surface
 from kornia_sahomo.search.decide import AMBIGUOUS, choose
-from kornia_sahomo.search.hypothesis import Hypothesis
+from kornia_sahomo.search.hypothesis import EXACT, Hypothesis
 from kornia_sahomo.search.iherm import measure_cells
 from kornia_sahomo.search.matches import Matches
 from kornia_sahomo.search.refine import refine
 from kornia_sahomo.search.score import score
 
-GUESS, NEARBY, ANYWHERE = range(3)  # how far a search goes
+# How far a search goes: where the metadata point, around its position, everywhere, and as if it were tilted.
+GUESS, NEARBY, ANYWHERE, TILTED, SETTLED = range(5)
 _BINS = 12  # along each side. IHERM's cells share their errors over about that much of a view.
 _COARSE, _FINE = 128, 384  # px across the views
-_SEARCHED = 512  # px across the view that is searched for
+_SEARCHED = 448  # px across the view that is searched for
+_USUAL_TILT = 35  # degrees towards the top of the frame; the search bridges about 15 either way
 _UPRIGHT = 0.96  # the cosine of a tilt that the search overlooks
 _TRUSTED = 0.9  # at wrong places a quarter of IHERM's cells pass 0.5, and next to none this
-_FLAT = 2.0  # deviations within which four fifths of the cells lie, if one homography explains a frame
+_FLAT = 2.0  # deviations within which most cells lie, if one homography explains a frame
+_LEVEL = 0.3  # px of the coarser image: a misfit that is not worth a camera
 
 type Mapping = Callable[[np.ndarray], np.ndarray]
 
@@ -66,30 +70,36 @@ def _search(site: Site, frame: Frame, efforts: range) -> Fix:
     """First as its metadata would have it, and last as it is, since they may be wrong."""
     metadata, tags, fix = frame.metadata, frame.metadata.tags, Fix(effort=efforts[-1])
     nearby, anywhere = areas_for(metadata, site.reference, site.near, site.radius)
-    areas = nearby * (NEARBY in efforts)
+    areas, rotation = nearby * (NEARBY in efforts), tags.rotation
     told = camera_from_metadata(metadata, site) if GUESS in efforts and site.near is None else None
-    tilted = tags.rotation is not None and tags.rotation[2, 2] > -_UPRIGHT
-    corrected = tilted or tags.lens.values[3:].any()
-    if told or (areas and tags.camera and np.linalg.det(metadata.ground_from_picture) > 0):
-        if told:
-            camera, surface = told[0], site.surface_under(*told)
-        else:
-            rotation = rotation_from_angles(0, 0, 0) if tags.rotation is None else tags.rotation
-            camera, surface = Pinhole(tags.lens, np.zeros(3), rotation, 1.0), Surface()
-        if view := LevelView.of(camera, surface, _SEARCHED, overhead=True):
-            # Retrieval goes by the frame's own resolution.
-            shrunk = geometry.scaling(_SEARCHED / np.sqrt(np.prod(metadata.size)))
-            query = QueryImage(metadata.size, tags, picture=view.render(frame), picture_from_frame=shrunk)
-            guess = told and site.reference.pixels_from(told[1]) @ view.ground_from_view @ shrunk
-            found = site.search.find(query, areas, guess)
-            fix = _fix(
-                site, found, lambda x: view.to_frame(geometry.transform(shrunk, x)), metadata.size, fix
-            )
-            areas = []
+    aloft = not metadata.georeferenced and np.linalg.det(metadata.ground_from_picture) > 0
+    tilted = rotation is not None and rotation[2, 2] > -_UPRIGHT
+
+    def levelled(camera: Camera, ground: Ground | None, areas: list[Area]) -> Fix:
+        surface = site.surface_under(camera, ground) if ground else Surface()
+        if not (view := LevelView.of(camera, surface, _SEARCHED, overhead=True)):
+            return fix
+        shrunk = geometry.scaling(
+            _SEARCHED / np.sqrt(np.prod(metadata.size))
+        )  # retrieval goes by its own size
+        query = QueryImage(metadata.size, tags, picture=view.render(frame), picture_from_frame=shrunk)
+        guess = site.reference.pixels_from(ground) @ view.ground_from_view @ shrunk if ground else None
+        found = site.search.find(query, areas, guess)
+        return _fix(site, found, lambda x: view.to_frame(geometry.transform(shrunk, x)), metadata.size, fix)
+
+    def assumed(tilt: float, rotation: np.ndarray | None = None) -> Pinhole:
+        return Pinhole(
+            tags.lens, np.zeros(3), rotation_from_angles(0, tilt, 0) if rotation is None else rotation, 1
+        )
+
+    if told or (areas and aloft and tags.camera):
+        fix, areas = levelled(*(told or (assumed(0, rotation), None)), areas), []
     if ANYWHERE in efforts:
-        areas = (nearby if corrected else areas) + anywhere
-    if areas and fix.status == "refused":
+        areas = (nearby if tilted or tags.lens.values[3:].any() else areas) + anywhere
+    if areas and fix.effort < SETTLED:
         fix = _fix(site, site.search.find(frame.query(), areas), None, metadata.size, fix)
+    if TILTED in efforts and fix.effort < SETTLED and aloft and not tilted:
+        fix = levelled(assumed(_USUAL_TILT), None, nearby)
     return fix
 
 
@@ -97,22 +107,23 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
     """`to_frame` is from the query's pixels, if they are not the frame's."""
     verdict, picture_from_query = found.verdict, found.picture_from_frame
     if not verdict.fitting:
-        return Fix("refused", verdict.result.reason, ANYWHERE) if found.hopeless else nothing
+        return Fix("refused", verdict.result.reason, SETTLED) if found.hopeless else nothing
     middle = verdict.fitting[0].template.outline.mean(axis=0, keepdims=True)
     fits = np.concatenate([geometry.transform(x.homography, middle) for x in verdict.fitting])
     if verdict.result.reason == AMBIGUOUS:
         reason = "the frame is ambiguous: it fits more than one place about equally well"
-        return Fix("ambiguous", reason, ANYWHERE, verdict.result.probability, fits)
+        return Fix("ambiguous", reason, SETTLED, verdict.result.probability, fits)
     # A place whose corners no homography can fix may still be the right place, for a camera.
     place, error = verdict.finished or verdict.fitting[0], verdict.result.corner_error
     assert place.cells
     cells = [place.cells.mapped(np.linalg.inv(picture_from_query), np.eye(3))]
     ties, homography = _pooled(cells, to_frame or (lambda x: x), size), place.homography @ picture_from_query
-    if error is not None and to_frame is None and _is_flat(place):
+    if error is not None and to_frame is None and (misfit := _misfit(place)) < _LEVEL * max(1, place.zoom):
+        error = float(np.hypot(error, 2 * misfit))  # corners stray about twice as far as the rest
         return Fix(
             "placed",
             "",
-            ANYWHERE,
+            SETTLED,
             verdict.result.probability,
             fits,
             homography / homography[2, 2],
@@ -120,15 +131,28 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
             ties,
         )
     chance = choose(site.search.model.calibration, list(verdict.ranked)).result.probability
-    return Fix("placed", "", ANYWHERE, chance, fits, ties=ties)
+    return Fix("placed", "", SETTLED, chance, fits, ties=ties)
 
 
-def _is_flat(place: Hypothesis) -> bool:
-    assert place.cells
+def _misfit(place: Hypothesis) -> float:
+    """Pixels by which the ground departs from the homography: what blocks side by side share, unlike noise.
+
+    It is infinite if IHERM, which reaches further, finds parts that depart or that it cannot match.
+    """
+    assert place.cells and place.blocks
     template, target, information, trust = (x.numpy() for x in place.cells[:4])
     gaps = target - geometry.transform(place.homography, template)
-    misfits = np.vecdot(gaps, np.matvec(information, gaps)) / trust.clip(1e-6)
-    return bool(np.mean((misfits < _FLAT**2) & (trust > 0.5)) > 0.8)
+    staying = (np.vecdot(gaps, np.matvec(information, gaps)) < _FLAT**2) & (trust > _TRUSTED)
+    if staying.mean() < 0.7 and place.mismatch > 3 * EXACT:
+        return np.inf
+    template, target, information, _ = (x.numpy() for x in place.blocks.matches[:4])
+    gaps = target - geometry.transform(place.homography, template)
+    beside = KDTree(template).query(template, 4)[1][:, 1:]
+    # The weakest direction, since an edge alone says nothing along itself.
+    weights = np.linalg.eigvalsh(information)[:, 0]
+    weights = weights.clip(max=np.percentile(weights, 75))
+    weights = np.minimum(weights[:, None], weights[beside]) + 1e-12
+    return float(np.sqrt(max(0, np.average(np.vecdot(gaps[:, None], gaps[beside]), weights=weights))))
 
 
 def _pooled(measured: list[Matches], to_frame: Mapping, size: geometry.Size) -> np.ndarray:

@@ -13,7 +13,7 @@ from kornia_sahomo.geo.flight import graph, match_frames, match_map, results
 from kornia_sahomo.geo.flight.bundle import MAP, Block, adjust
 from kornia_sahomo.geo.flight.frames import Frame
 from kornia_sahomo.geo.flight.initialise import camera_through
-from kornia_sahomo.geo.flight.match_map import ANYWHERE, GUESS, NEARBY, Fix
+from kornia_sahomo.geo.flight.match_map import ANYWHERE, GUESS, NEARBY, SETTLED, TILTED, Fix
 from kornia_sahomo.geo.flight.pairs import Pair, choose_pairs, in_time, signature
 from kornia_sahomo.geo.flight.site import Site
 from kornia_sahomo.geo.location import Location
@@ -23,9 +23,20 @@ type Run = Callable[
 ]  # a stage's jobs, to their results in order
 
 # How far each round searches, and for every how many of the frames that are still in doubt.
-_ROUNDS = (GUESS, 6), (GUESS, 1), (NEARBY, 8), (NEARBY, 3), (NEARBY, 1), (ANYWHERE, 4), (ANYWHERE, 1)
+_ROUNDS = (
+    (GUESS, 6),
+    (GUESS, 1),
+    (NEARBY, 8),
+    (NEARBY, 3),
+    (NEARBY, 1),
+    (ANYWHERE, 4),
+    (ANYWHERE, 1),
+    (TILTED, 4),
+    (TILTED, 1),
+)
 _PASSES = 4  # of tying and adjusting, in a round
 _MOVED = 0.004, 0.02  # of its side, after which a frame is measured again: if it is tied, and if it is not
+_REACH, _AT_GPS = 0.03, 0.25  # of its side: a drift that ties still bridge; a GPS position that agrees
 _LEAST_TIES = 6
 
 
@@ -50,10 +61,22 @@ class Flight:
             self._link()
             self._grow([i for i, fix in enumerate(self.fixes) if fix])
             for effort, stride in _ROUNDS:
-                # A place that only the neighbours gave is not worth reading the whole reference for.
-                doubtful = self._paths()[0] > (graph.NEAR if effort < ANYWHERE else 1e9)
-                self._grow(self._search([i for i in self.order if doubtful[i]], effort, stride))
+                if effort < TILTED or not self._are_stills():
+                    self._grow(self._search(self._in_doubt(effort), effort, stride))
         return self._locations()
+
+    def _in_doubt(self, effort: int) -> list[int]:
+        """Where neighbours fix a frame and the map does not show it there, a search is a waste."""
+        distances, doubtful = self._paths()[0], []
+        for i in self.order:
+            block = self.blocks.get(self.block_of[i])
+            if not np.isfinite(distances[i]) or not (i in self.anchors or (block and i in block.cameras)):
+                doubtful.append(i)
+            elif block and i not in self.anchors and effort < ANYWHERE:
+                known = block.posteriors[i]
+                vouched_for = distances[i] < graph.UNCONFIRMED or known.from_gps < _AT_GPS
+                doubtful += [i] * (known.drift > _REACH or not vouched_for)
+        return doubtful
 
     def _search(self, frames: list[int], effort: int, stride: int = 1) -> list[int]:
         """Returns those that it places."""
@@ -74,9 +97,12 @@ class Flight:
     def _search_stills(self) -> None:
         """Frames that name no camera may be crops or scans. If most seem so, each is found by itself."""
         stills = [i for i in self.order if self._may_be_flat(i)]
-        found = self._search(stills, ANYWHERE, max(1, len(stills) // 4))
-        if 2 * len(self.flat) > len(found):
+        self._search(stills, ANYWHERE, max(1, len(stills) // 4))
+        if self._are_stills():
             self._search(stills, ANYWHERE)
+
+    def _are_stills(self) -> bool:
+        return 2 * len(self.flat) > sum(map(bool, self.fixes))
 
     def _link(self) -> None:
         frames, count = self.frames, len(self.frames)
@@ -205,7 +231,7 @@ class Flight:
         wrong |= {first for first, second in broken if second == MAP and first in self.anchors}
         for i in wrong:
             reason = "the frame matches a place that its neighbours contradict"
-            self.fixes[i] = Fix("refused", reason, ANYWHERE)
+            self.fixes[i] = Fix("refused", reason, SETTLED)
             block = self.blocks[self.block_of[i]]
             del self.anchors[i], block.matches[i, MAP]
             block.broken.discard((i, MAP))

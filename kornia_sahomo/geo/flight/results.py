@@ -92,7 +92,7 @@ def _possible_places(
     estimate: Estimate, terrain: Surface, pixels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(SAMPLES, N, 2) draws of where pixels truly lie: were the relief's shape known, and as it is."""
-    camera, (samples, excess, roughness), relief = estimate.camera, estimate.posterior, estimate.relief
+    camera, (samples, excess, roughness, *_), relief = estimate.camera, estimate.posterior, estimate.relief
     surface, rays = terrain.plus(relief), camera.rays(pixels)
     points = surface.hit(rays)
     _, by_point, by_parameters = camera.linearise(points)

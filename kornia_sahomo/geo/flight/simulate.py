@@ -1,6 +1,8 @@
 """A survey flight over hills, as files, with its truth."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.geo.terrain import Dem
 
 CRS, CORNER = "EPSG:32614", (500_000, 5_200_000)
+_START = datetime(2027, 1, 5, 10)
 _GEOID, _BASE = 30.0, 400.0  # m: between the GPS's heights and the DEM's; the ground's mean height
 
 
@@ -98,7 +101,7 @@ def simulate(
     if ground is None:
         ground = countryside(random, tuple((plan.extent / plan.pitch / 1.5).astype(int).tolist()))
     if mapped is None:
-        mapped = cv2.resize(ground, None, None, 0.5, 0.5, cv2.INTER_AREA)
+        mapped = cv2.resize(ground, (ground.shape[1] // 2, len(ground) // 2), interpolation=cv2.INTER_AREA)
     cells = tuple((plan.extent / plan.pitch / 8).astype(int).tolist())
     hills = sum(weight * _noise(random, cells, grain) for weight, grain in ((1, 48), (0.3, 16), (0.06, 5)))
     folder.mkdir(parents=True, exist_ok=True)
@@ -123,9 +126,7 @@ def simulate(
             plan.pitch / -rotation[2, 2] * np.cos(np.radians(plan.tilt)),
         )
         truths.append(truth := OnTerrain(camera, local, dem))
-        sources = remapping(
-            lambda x, truth=truth: geometry.transform(texture_from_map, truth.to_map(x)[:, :2]), plan.size, 8
-        )  # type: ignore[misc]
+        sources = remapping(partial(_texels, truth, texture_from_map), plan.size, 8)
         pixels = cv2.remap(ground, sources, None, cv2.INTER_CUBIC, None, cv2.BORDER_REFLECT)
         exposed = pixels * random.uniform(0.85, 1.1) + 2 * random.standard_normal(pixels.shape, np.float32)
         frames.append(folder / f"frame{number:04}.jpg")
@@ -134,6 +135,10 @@ def simulate(
             frames[-1], quality=90, exif=exif, xmp=xmp
         )
     return Simulation(frames, folder / "reference.tif", folder / "dem.tif", truths)
+
+
+def _texels(truth: OnTerrain, texture_from_map: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return geometry.transform(texture_from_map, truth.to_map(pixels)[:, :2])
 
 
 def _tags(plan: Plan, truth: OnTerrain, number: int, random: np.random.Generator) -> tuple[Image.Exif, bytes]:
@@ -146,7 +151,7 @@ def _tags(plan: Plan, truth: OnTerrain, number: int, random: np.random.Generator
     if "lens" in plan.tags:
         exif[ExifTags.IFD.Exif] = {
             ExifTags.Base.FocalLengthIn35mmFilm: round(36 * plan.focal / max(plan.size)),
-            ExifTags.Base.DateTimeOriginal: f"2027:01:05 {10 + number // 3600}:{number // 60 % 60:02}:{number % 60:02}",
+            ExifTags.Base.DateTimeOriginal: f"{_START + timedelta(seconds=number):%Y:%m:%d %H:%M:%S}",
         }
     if "gps" in plan.tags:
         longitude, latitude, _ = reprojected(truth.ground.on_map(centre[None]), truth.ground.crs, LONLAT)[0]
