@@ -207,7 +207,9 @@ def _line_warnings(solved: Solved, lines: list[LineReport]) -> list[str]:
             and not track.is_reference[section.start]
             and lines[track.line[section.start]].ties
         ):
-            warnings.append(f"{track.label(section)} has no trustworthy tie and is unchanged")
+            is_levelled = solution.corrections[section].any()
+            fate = "only its depths were corrected" if is_levelled else "it is unchanged"
+            warnings.append(f"no tie fixes the position of {track.label(section)}, so {fate}")
     if untimed := [line.name for line in track.lines if line.has_unreadable_times]:
         warnings.append(
             f"times are unreadable, or ambiguous as 04/01/2027 is, so they were ignored: {', '.join(untimed)}"

@@ -16,7 +16,7 @@ OUTLINE_STEP = 0.1  # In swath widths.
 
 class Layer(StrEnum):
     BED = auto()  # The seabed or the ground, thinned.
-    COVER = auto()  # The first returns of classified lidar, thinned. Trees and roofs fix position only.
+    COVER = auto()  # A sample of lidar's first returns. Trees and roofs fix position only.
     BED_CHECKS = auto()  # Soundings that are left out of the first two, so that no tie sees them.
     COVER_CHECKS = auto()
     FULL = auto()  # Every sounding of the bed.

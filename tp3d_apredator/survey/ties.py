@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 CONTRADICTED = "the other ties contradict it"
-_FIRM = 0.005  # In swath widths.
+_FIRM, _LOOSEST = 0.005, 0.25  # In swath widths.
 
 
 class Ties(NamedTuple):
@@ -36,6 +36,12 @@ class Ties(NamedTuple):
         """The expected length of each one's horizontal error."""
         return np.sqrt(np.trace(self.covariance, axis1=1, axis2=2))
 
+    def placing(self, width: float) -> np.ndarray:
+        """Those that fix the position in at least one direction. The rest give only a depth."""
+        (xx, xy), (_, yy) = self.covariance.transpose(1, 2, 0)
+        rows: np.ndarray = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy) < (_LOOSEST * width) ** 2
+        return rows
+
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(column[rows] for column in self))
 
@@ -44,3 +50,10 @@ class Ties(NamedTuple):
         best = np.quantile(self.deviations[among], 0.1) if among.any() else 0.0
         rows: np.ndarray = among & (self.deviations <= max(_FIRM * width, best))
         return rows
+
+
+def densest_half(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation of the commonest values, whatever nearly half of the rest do."""
+    ordered, count = np.sort(values), len(values) // 2 + 1
+    spans = ordered[count - 1 :] - ordered[: len(values) - count + 1]
+    return float(ordered[spans.argmin() :][:count].mean()), 0.74 * float(spans.min())

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
+from scipy.sparse.csgraph import connected_components
 
 from tp3d_apredator.survey.corrections import COLUMNS, Pose, correct
 from tp3d_apredator.survey.line import Course, Layer, Line, Submap
+from tp3d_apredator.survey.ties import Ties
 
 _KNOT_STEP = 1 / 6  # In swath widths.
 _KNOT_PINGS = 8  # At least, from one knot to the next.
@@ -107,6 +109,12 @@ class Track:
         advance = float(np.median(np.diff(self.along[pings], prepend=self.along[first])))
         width = float(self.submap_widths[submap])
         return Piece(self.submaps[submap], self.poses[pings], corrections[pings], first, width, advance)
+
+    def groups(self, ties: Ties) -> np.ndarray:
+        """A number a leg, shared by those that these ties join; -1 for a leg with none."""
+        ends, count = (self.leg[ties.source], self.leg[ties.target]), len(self.legs)
+        links = sparse.coo_array((np.ones(len(ties.source)), ends), (count, count))
+        return np.where(np.isin(np.arange(count), ends), connected_components(links, directed=False)[1], -1)
 
     def label(self, pings: slice) -> str:
         """The name of the file in which these pings start, and their numbers unless they are all of it."""

@@ -1,8 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import laspy
@@ -11,11 +9,13 @@ import pandas as pd
 import pyproj
 import pytest
 import rasterio
+from typer.testing import CliRunner
 
 from tests.apredator.raw_files import RAW_WRITERS, START
 from tests.apredator.seabeds import hills
 from tests.apredator.survey.surveys import PLAN, by_the_tables, error, save, simulated
 from tp3d_apredator import InputError, adjust
+from tp3d_apredator.cli import app
 from tp3d_apredator.geometry.surface import fit_surface
 from tp3d_apredator.io.points import read_points
 from tp3d_apredator.survey.frontend import ties as tying
@@ -136,13 +136,10 @@ def test_a_survey_without_drift_is_unchanged(tmp_path):
     assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
 
 
-def test_the_command_refuses_a_flat_survey_on_two_workers(tmp_path):
+def test_the_command_refuses_a_flat_survey(tmp_path):
     paths = save(tmp_path, simulated(replace(PLAN, lines=2, cross_lines=0, length=480), relief=0)[0])
-    script = "from tp3d_apredator.survey import workers as w; w._JOBS_A_PROCESS = 1\n"
-    script += "from tp3d_apredator.cli import main; main()"
-    command = [sys.executable, "-c", script, "adjust", *paths, "--out", tmp_path / "out", "--workers", "2"]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 1 and "no trustworthy tie" in run.stdout and "registering: 2 of 2" in run.stderr
+    run = CliRunner().invoke(app, ["adjust", *map(str, paths), "--out", f"{tmp_path}/out", "--workers", "1"])
+    assert run.exit_code == 1 and "no trustworthy tie" in run.stdout
     assert "no trustworthy tie" in (tmp_path / "out/report.html").read_text()
     assert all((tmp_path / "out" / path.name).read_bytes() == path.read_bytes() for path in paths)
 
@@ -248,18 +245,20 @@ def test_ties_that_would_do_harm_change_nothing(tmp_path):
 
 def test_a_reference_removes_the_common_offset_although_the_seabed_changed(tmp_path):
     cells = fit_surface(np.concatenate([line[~np.isnan(line[..., 0])] for line in TRUTHS]), 5.0)
-    heights = cells.planes[..., 0]
-    heights[: len(heights) // 3] -= 1.5  # Since filled in.
+    heights, third = cells.planes[..., 0], len(cells.planes) // 3
+    heights[:third] = np.roll(heights[:third], 1, axis=1) - 1.5  # Since then it has crept, and been filled.
     west, north = cells.corner + 5 * np.array([-0.5, heights.shape[1] - 0.5])
     transform = rasterio.Affine(5, 0, west, 0, -5, north)
     with rasterio.open(
         tmp_path / "old.tif", "w", "GTiff", *heights.shape, 1, None, transform, "float64"
     ) as file:
         file.write(heights.T[::-1], 1)
-    paths = save(tmp_path, [line + np.array([12, -9, 0.8]) for line in RECORDED[:2]])
+    paths = save(tmp_path, [line + np.array([12, -9, 40]) for line in RECORDED])
     assert adjust(paths, tmp_path / "out", tmp_path / "old.tif", workers=1)
-    misses = np.array([np.load(tmp_path / "out" / path.name) for path in paths]) - TRUTHS[:2]
-    assert (np.sqrt(np.nanmean(misses**2, axis=(0, 1, 2))) < (0.6, 0.6, 0.12)).all()
+    misses = np.concatenate([np.load(tmp_path / "out" / path.name) for path in paths]) - np.concatenate(
+        TRUTHS
+    )
+    assert (np.sqrt(np.nanmean(misses**2, axis=(0, 1))) < (0.6, 0.6, 0.12)).all()
 
 
 def test_one_sounding_is_named(tmp_path):

@@ -10,7 +10,7 @@ from tests.apredator.survey.surveys import PLAN, SONAR, by_the_tables, error, sa
 from tp3d_apredator import adjust
 from tp3d_apredator.data.surveys import Faults, ping_times
 from tp3d_apredator.survey.backend.solve import solve
-from tp3d_apredator.survey.corrections import DZ, ROLL
+from tp3d_apredator.survey.corrections import DZ, ROLL, YAW
 from tp3d_apredator.survey.ties import Ties
 
 SHIP = replace(PLAN, afloat=True, drift=8, yaw_drift=0.08, depth_drift=0.05, overlap=0.4)
@@ -21,9 +21,20 @@ FAULTS = Faults(roll=0.4, refraction=(0.5, 1.2, 0.8, 0.4), tide=0.5, tide_period
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
     folder, (recorded, truths) = tmp_path_factory.mktemp("faulty"), simulated(SHIP, 12, FAULTS)
-    paths = save(folder, recorded, ping_times(SHIP, SONAR))
+    paths = [folder / f"line{index}.csv" for index in range(len(recorded))]
+    for path, line, times in zip(paths, recorded, ping_times(SHIP, SONAR), strict=True):
+        pings = np.repeat(np.arange(len(line)), SONAR.beams)
+        table = pd.DataFrame(line.reshape(-1, 3), columns=list("xyz")).assign(ping=pings, time=times[pings])
+        table.to_csv(path, index=False, na_rep="NaN", float_format="%.4f")
     result = adjust(paths, folder / "out", workers=1)
-    return result, folder / "out", recorded, truths, [np.load(folder / "out" / p.name)["xyz"] for p in paths]
+    written = [pd.read_csv(folder / "out" / path.name)[list("xyz")].to_numpy() for path in paths]
+    return (
+        result,
+        folder / "out",
+        [r.reshape(-1, 3) for r in recorded],
+        [t.reshape(-1, 3) for t in truths],
+        written,
+    )
 
 
 def test_roll_refraction_tide_and_a_jump_are_taken_out(done):
@@ -32,15 +43,14 @@ def test_roll_refraction_tide_and_a_jump_are_taken_out(done):
     assert error(written, truths, [2]) < error(recorded, truths, [2]) / 5
     assert result.biases[0].name == "roll" and result.biases[0].value == pytest.approx(0.4, abs=0.02)
     (jump,) = (bias for bias in result.biases if bias.name == "jumps" and bias.status == "applied")
-    assert jump.line == "line1.npz, ping 106" and jump.value == pytest.approx(25, abs=1.5)
+    assert jump.line == "line1.csv, ping 106" and jump.value == pytest.approx(25, abs=1.5)
     assert any("jumps by" in warning for warning in result.warnings)
 
 
 def test_the_two_tables_are_what_was_applied(done):
     _, out, recorded, _, written = done
-    pings = np.repeat(np.arange(len(recorded[1])), SONAR.beams)
-    moved = by_the_tables(out, "line1.npz", recorded[1].reshape(-1, 3), pings)
-    np.testing.assert_allclose(moved, written[1].reshape(-1, 3), 0, 3e-3)
+    moved = by_the_tables(out, "line1.csv", recorded[1], np.arange(len(recorded[1])) // SONAR.beams)
+    np.testing.assert_allclose(moved, written[1], 0, 3e-3)
     assert pd.read_csv(out / "swath.csv").version.eq(1).all()
 
 
@@ -96,3 +106,12 @@ def test_roll_keeps_its_sign_when_z_is_depth_and_terms_can_be_turned_off(tmp_pat
     assert solution.biases[0].value == pytest.approx(-0.3, abs=0.01) and not solution.corrections[:, DZ].any()
     solution = solve(track, ties, without=["roll"])
     assert solution.biases[0].status == "turned off" and not solution.corrections[:, ROLL].any()
+
+
+def test_a_line_that_only_depths_tie_is_levelled_and_keeps_its_position(tmp_path):
+    track, ties = tied(tmp_path, SHIP, Faults(roll=0.4), relief=0)
+    is_loose = (track.line[ties.source] == 0)[:, None, None]
+    solution = solve(track, ties._replace(covariance=np.where(is_loose, 1e6 * np.eye(2), ties.covariance)))
+    first, second = (solution.corrections[track.pings_of(line)] for line in range(2))
+    assert solution.groups.tolist()[:2] == [-1, 1] and second[:, :DZ].any()
+    assert not first[:, [0, 1, YAW]].any() and np.degrees(first[:, ROLL]) == pytest.approx(0.4, abs=0.02)

@@ -77,3 +77,10 @@ def test_lost_pings_and_a_shore_are_no_jump(tmp_path):
     line = simulated()[1][0].copy()
     line[50:60], line[140:, :30] = np.nan, np.nan
     assert not track_of(save(tmp_path, [line])).jumps.any()
+
+
+def test_the_track_keeps_straight_where_the_shore_takes_one_side_of_the_swath(tmp_path):
+    whole = simulated()[1][0]
+    cut = np.where((np.arange(SONAR.beams) < np.arange(len(whole))[:, None] - 150)[..., None], np.nan, whole)
+    centres = [track_of(save(tmp_path / name, [line])).centres for name, line in (("a", whole), ("b", cut))]
+    assert np.hypot(*(centres[0] - centres[1]).T).max() < 10

@@ -30,22 +30,25 @@ def test_the_sparse_prior_is_the_matern_process(smoothness):
     assert log_determinant == pytest.approx(-np.linalg.slogdet(covariance)[1], rel=0.01)
 
 
-def test_the_fit_and_its_evidence_are_those_of_a_dense_gaussian_process():
+def test_the_fit_and_its_evidence_are_those_of_a_dense_gaussian_process(monkeypatch):
     rng = np.random.default_rng(0)
-    path, design, offsets = np.arange(7.0), rng.normal(size=(12, 9)), rng.normal(size=(12, 1))
+    path, design, offsets = np.arange(7.0), rng.normal(size=(12, 16)), rng.normal(size=(12, 1))
     variances = rng.uniform(0.1, 1, 12)
     errors = variances[:, None, None]
     graph = SplinePoseGraph(
         sparse.csr_array(design), offsets, errors, np.ones(12), lambda *_: path, 7, np.array([3.0])
     )
-    fit = graph.fit(DriftPrior(shift=2.0, shift_length=3.0, offset=0.5, slack=0.5, smoothness=1), np.ones(12))
-    prior = block_diag(4 * bessel_matern(path, 3.0, 1), 0.25, 9)
+    fit = graph.fit(DriftPrior(2.0, 3.0, 0.5, 1.0, offset=0.5, slack=0.5, smoothness=1), np.ones(12))
+    prior = block_diag(4 * bessel_matern(path, 3.0, 1), bessel_matern(path, 1.0, 1) / 4, 0.25, 9)
     total = design @ prior @ design.T + np.diag(variances + 0.25)
     np.testing.assert_allclose(
         fit.values, prior @ design.T @ np.linalg.solve(total, offsets[:, 0]), atol=1e-6
     )
     density = multivariate_normal(cov=total).logpdf(offsets[:, 0])
     assert fit.evidence == pytest.approx(density + 6 * np.log(2 * np.pi), abs=1e-5)
+    monkeypatch.setattr("tp3d_apredator.survey.backend.pose_graph._DRAWS", 20_000)
+    posterior = prior - prior @ design.T @ np.linalg.solve(total, design @ prior)
+    np.testing.assert_allclose(np.cov(graph.errors(fit)[:, 0]), design @ posterior @ design.T, atol=0.04)
 
 
 def test_a_correction_turns_about_the_ping_and_then_shifts():

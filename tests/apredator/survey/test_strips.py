@@ -1,10 +1,12 @@
 import laspy
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
 
 from tests.apredator.seabeds import hills
 from tests.apredator.survey.surveys import track_of
 from tp3d_apredator import adjust
+from tp3d_apredator.survey.frontend.cover import cover_ties
 from tp3d_apredator.survey.line import Layer
 
 
@@ -57,3 +59,28 @@ def test_a_strip_that_drifts_in_time_is_brought_back_to_its_neighbour(tmp_path):
     assert (np.abs(shared[0].mean(axis=0) - shared[1].mean(axis=0)) < (0.2, 0.2, 0.03)).all()
     assert result.agreement[0].after.p95 < result.agreement[0].before.p95 / 3
     np.testing.assert_array_equal(written.classification, truth[:, 4])
+
+
+def wood(seed, height):
+    """First returns, 4 m apart, from crowns about as wide; and the ground between them."""
+    trees = np.random.default_rng(0).uniform((0, 0, 0.5), (300, 300, 1), (900, 3))
+    places = np.random.default_rng(seed).uniform(0, 300, (6000, 2))
+    distances, nearest = cKDTree(trees[:, :2]).query(places)
+    z = (distances < 5) * height * (trees[nearest, 2] - distances / 25)
+    cloud = np.column_stack([places, z + np.random.default_rng(seed).normal(0, 0.02, len(z)), 0 * z])
+    return cloud, cloud[distances >= 5]
+
+
+def test_sparse_crowns_fix_the_position_and_the_ground_under_them_the_height():
+    (own, low), (other, under) = wood(1, 20), (part + np.array([5, -3, 0.2, 0]) for part in wood(2, 20))
+    _, _, here, there, covariances, _, sigmas = map(
+        np.array, zip(*cover_ties((own, other), (low, under)), strict=True)
+    )
+    misses = there - here - (5, -3, 0.2)
+    assert len(misses) >= 7 and (np.sqrt(np.mean(misses**2, axis=0)) < (0.4, 0.4, 0.01)).all()
+    assert 0.2 < np.mean(misses[:, :2] ** 2 / np.diagonal(covariances, axis1=1, axis2=2)) < 3
+    assert np.abs(misses[:, 2] / sigmas).max() < 4
+
+
+def test_a_bare_plain_gives_no_tie_of_cover():
+    assert not cover_ties((wood(1, 0)[0], wood(2, 0)[0]), None)

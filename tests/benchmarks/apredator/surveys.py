@@ -35,7 +35,7 @@ FLAT = "sea_flat_navo_2m"
 GICP_STAGES = ((3.0, 20.0), (1.5, 5.0))  # Voxel and reach, coarse then fine.
 
 
-def gicp_pair(source, targets, reach, tilt=None):
+def gicp_pair(source, targets, reach, tilt=None, is_joined=True):
     """One tie from small_gicp, weighted by its Hessian. It cannot refuse, which is left to the graph."""
     polish = tilt is not None
     if not (clouds := within(source, targets, reach, Layer.BED)):

@@ -59,8 +59,9 @@ def solve_harmlessly(
 ) -> Solved:
     """Solve, check, hold still each leg that did not gain, and solve again until all that move do gain."""
     held: dict[int, str] = {}
+    solution = None
     while True:
-        solution = solve(track, ties, fixed, held, without, validate=True)
+        solution = solve(track, ties, fixed, held, without, validate=True, start=solution)
         gaps = compare(solution.corrections)
         legs = track.leg[gaps.ping], track.leg[gaps.other_ping]
         moved = np.unique(track.leg[solution.corrections.any(axis=1)]).tolist()
@@ -75,5 +76,6 @@ def _fault(gaps: Gaps) -> str:
     bar = max(_SURE * float(np.linalg.norm(votes)), _WORTHWHILE * len(gaps.gain))
     if votes.sum() < -bar:
         return WORSE
-    is_bed_worse = len(bed.ping) and np.median(np.abs(bed.after)) > np.median(np.abs(bed.before))
+    count = len(bed.ping)  # A median's own error is about one in the root of this.
+    is_bed_worse = count and np.median(np.abs(bed.after)) > (1 + count**-0.5) * np.median(np.abs(bed.before))
     return NO_BETTER if votes.sum() <= bar or is_bed_worse else ""

@@ -10,12 +10,13 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from tp3d_apredator.survey.backend.matern import drift_precision
-from tp3d_apredator.survey.backend.priors import DriftPrior, PriorSearch
+from tp3d_apredator.survey.backend.priors import DriftPrior, PriorSearch, first_prior
 
 _KEPT = 25.0  # The largest squared miss of a kept tie, in its own deviations.
 _WIDTH = 16.0  # The squared miss at which a tie has a quarter of its weight, while the tolerance shrinks.
 _SHRINK, _SHRINKINGS = 2.0, 20  # From the largest offset down to the ties' own errors.
 _STEPS = (4.0, 2.0, 1.4)  # Factors by which the search for a prior changes its sizes.
+_DRAWS = 24
 _SEARCHED_KNOTS = 900  # The search takes a hundred solves, whose cost grows faster than the survey.
 
 
@@ -43,8 +44,8 @@ class _Normals(NamedTuple):
 class SplinePoseGraph:
     """``design @ values`` should equal ``offsets``.
 
-    The values are a spline of ``knots`` for each axis and, with two axes, one for the turn; then the legs'
-    own offsets; then terms with deviations of ``term_sizes``.
+    The values are a spline of ``knots`` for each axis, and one for the turn; then the legs'
+    own offsets; then the offset from a reference; then terms with deviations of ``term_sizes``.
     ``crowds`` counts the ties of each tie's pair. ``path`` places the knots, given a prior's gap.
     """
 
@@ -57,11 +58,12 @@ class SplinePoseGraph:
         path: Callable[[float, bool], np.ndarray],
         knots: int,
         term_sizes: np.ndarray,
+        has_reference: bool = False,
     ) -> None:
         self.design, self.offsets, self.covariances, self.path = design, offsets, covariances, path
         self.crowds, self.axes, self.knots, self.term_sizes = crowds, offsets.shape[1], knots, term_sizes
-        self.allowed = np.ones(len(offsets), bool)
-        self._splined = knots * (2 * self.axes - 1)
+        self.allowed, self.has_reference = np.ones(len(offsets), bool), has_reference
+        self._splined = knots * (self.axes + 1)
 
         @lru_cache(8)
         def precision(
@@ -72,10 +74,11 @@ class SplinePoseGraph:
 
         self._precision = precision
 
-    def learn(self, prior: DriftPrior | None = None) -> tuple[DriftPrior, np.ndarray]:
+    def learn(self, prior: DriftPrior | None = None, is_rough: bool = False) -> tuple[DriftPrior, np.ndarray]:
         """The likeliest prior, and each tie's weight under it: zero for one that the others contradict."""
-        rounds = (_STEPS[1:],) if prior else (_STEPS[:2], _STEPS[1:])
-        prior = prior or DriftPrior(shift=float(np.sqrt(np.mean(self.offsets.clip(-2, 2) ** 2))) + 1e-5)
+        rounds = (_STEPS[1:],) if prior else (_STEPS[:2], _STEPS[1:])[: 2 - is_rough]
+        shift = float(np.sqrt(np.mean(self.offsets.clip(-2, 2) ** 2))) + 1e-5
+        prior = prior or first_prior(shift, self.axes > 1)
         part = self._part()
         for steps in rounds:
             prior = part._search(prior).likeliest(prior, steps)
@@ -108,6 +111,13 @@ class SplinePoseGraph:
         squares: np.ndarray = np.einsum("ti,tij,tj->t", misses, self._inverses(prior.slack)[0], misses)
         return squares
 
+    def errors(self, fit: Fit) -> np.ndarray:
+        """(ties, axes, draws): random errors of the fit at each tie."""
+        noise = np.random.default_rng(0).normal(size=(len(fit.values), _DRAWS))
+        right = fit.factors.L @ (np.sqrt(np.abs(fit.factors.U.diagonal()))[:, None] * noise)
+        errors: np.ndarray = self.design @ fit.factors.solve(right[fit.factors.perm_r])
+        return errors.reshape(-1, self.axes, _DRAWS)
+
     def _inverses(self, slack: float) -> tuple[np.ndarray, np.ndarray]:
         """Of the ties' errors, and their determinants. LAPACK is slow on many tiny matrices."""
         errors = self.covariances + slack**2 * np.eye(self.axes)
@@ -126,20 +136,17 @@ class SplinePoseGraph:
         )
 
     def _solve(self, prior: DriftPrior, normals: _Normals) -> Fit:
-        splines = [(prior.shift, prior.shift_length)] * self.axes + [(prior.turn, prior.turn_length)] * (
-            self.axes > 1
-        )
-        legs = self.design.shape[1] - self._splined - len(self.term_sizes)
-        sizes = np.append(np.full(legs, prior.offset), self.term_sizes)
+        splines = [(prior.shift, prior.shift_length)] * self.axes + [(prior.turn, prior.turn_length)]
+        sizes = np.append([prior.common] * self.axes * self.has_reference, self.term_sizes)
+        sizes = np.append([prior.offset] * (self.design.shape[1] - self._splined - len(sizes)), sizes)
         parts, cost = [], normals.cost + 2 * np.log(sizes).sum()
         for size, length in splines if self.knots else ():
             precision, log_determinant = self._precision(prior.gap, prior.by_turn, length, prior.smoothness)
             parts.append(precision / size**2)
             cost += 2 * self.knots * np.log(size) - log_determinant
         precision = sparse.block_diag([*parts, sparse.diags_array(sizes**-2.0)], "csc")
-        factors = splu(
-            normals.matrix + precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        )
+        # No pivots, so this is Cholesky's. Without padded supernodes it takes half the time.
+        factors = splu(normals.matrix + precision, "MMD_AT_PLUS_A", 0, 1, 1, {"SymmetricMode": True})
         values = factors.solve(normals.right)
         misses = self.offsets - (self.design @ values).reshape(self.offsets.shape)
         cost += np.einsum("ti,tij,tj", misses, normals.blocks, misses) + values @ (precision @ values)
@@ -165,7 +172,7 @@ class SplinePoseGraph:
             return self
         rows = (self.axes * ties[:, None] + np.arange(self.axes)).ravel()
         columns = np.ones(self.design.shape[1], bool)
-        columns[: self._splined] = np.tile(is_touched, 2 * self.axes - 1)
+        columns[: self._splined] = np.tile(is_touched, self.axes + 1)
         return SplinePoseGraph(
             self.design[rows][:, columns],
             self.offsets[ties],
@@ -174,4 +181,5 @@ class SplinePoseGraph:
             lambda *gap: self.path(*gap)[is_touched],
             int(is_touched.sum()),
             self.term_sizes,
+            self.has_reference,
         )

@@ -23,6 +23,7 @@ class DriftPrior:
     turn: float = 0.002
     turn_length: float = 4.0
     offset: float = 0.0003  # The deviation of an error that a leg has throughout, as from a lever arm.
+    common: float = 1.0  # The deviation of the offset that all legs share from a reference.
     slack: float = 0.0003  # The ties' error beyond their covariances.
     smoothness: int = 2
     gap: float = _AFRESH  # How far the drift goes on between one leg and the next,
@@ -32,14 +33,22 @@ class DriftPrior:
 # Few ties say little of the prior, so each size is drawn towards a usual one: its median and log deviation.
 _USUAL = {"shift": (0.02, 4.0), "shift_length": (5.0, 1.5), "turn": (0.001, 2.0), "turn_length": (5.0, 1.0)}
 _USUAL |= {"offset": (0.0001, 3.0), "slack": (0.0003, 2.0)}
+_USUAL_IN_DEPTH = _USUAL | {"turn": (0.0001, 2.0), "slack": (0.00003, 1.5)}
+del _USUAL_IN_DEPTH["turn_length"]
+
+
+def first_prior(shift: float, is_horizontal: bool) -> DriftPrior:
+    """In depth, the turn is the roll that the swell leaves, which a tide would otherwise chase."""
+    return DriftPrior(shift) if is_horizontal else DriftPrior(shift, 4.0, 0.0001, _SHORTEST, slack=0.00003)
 
 
 class PriorSearch:
     """A pattern search for the prior under which the ties are likeliest."""
 
-    def __init__(self, evidence: Callable[[DriftPrior], float], has_turn: bool) -> None:
+    def __init__(self, evidence: Callable[[DriftPrior], float], is_horizontal: bool) -> None:
         self.evidence = evidence
-        self.names = [name for name in _USUAL if has_turn or "turn" not in name]
+        self.usual = _USUAL if is_horizontal else _USUAL_IN_DEPTH
+        self.names = list(self.usual)
         self.scores: dict[DriftPrior, float] = {}
 
     def likeliest(self, prior: DriftPrior, steps: tuple[float, ...]) -> DriftPrior:
@@ -71,7 +80,9 @@ class PriorSearch:
 
     def score(self, prior: DriftPrior) -> float:
         if prior not in self.scores:
-            oddness = (np.log(getattr(prior, n) / _USUAL[n][0]) / _USUAL[n][1] for n in self.names)
+            oddness = (
+                np.log(getattr(prior, n) / median) / sigma for n, (median, sigma) in self.usual.items()
+            )
             self.scores[prior] = self.evidence(prior) - sum(o**2 for o in oddness) / 2
         return self.scores[prior]
 

@@ -5,20 +5,22 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import cKDTree
 
 from tp3d_apredator.survey.backend import biases
 from tp3d_apredator.survey.backend.biases import APPLIED, NONE_FOUND, OFF, UNDETERMINED, Bias, Term, effect
 from tp3d_apredator.survey.backend.pose_graph import Fit, SplinePoseGraph
 from tp3d_apredator.survey.backend.priors import DriftPrior
-from tp3d_apredator.survey.corrections import COLUMNS, DZ, YAW, jacobians
-from tp3d_apredator.survey.ties import Ties
+from tp3d_apredator.survey.corrections import COLUMNS, DZ, ROLL, YAW, jacobians
+from tp3d_apredator.survey.ties import Ties, densest_half
 from tp3d_apredator.survey.track import Track
 
 _FOLDS = 5
 _NOTICEABLE = 3.0  # Drift is plain if the offsets' mean square is this many times what the fit leaves,
 _FORESEEN = 0.7  # and borne out if it leaves this share of that of the ties left out.
 _MATTERS = 8.0  # Log evidence.
-_CHANGED = 3.5  # Deviations from the commonest depth difference against a reference.
+_CHANGED = 3.5  # Deviations from the offset that is expected against a reference.
+_FRINGE = 9  # A tie and those around it.
 _NIL = 1e-9  # The deviation of an unknown that is switched off.
 
 
@@ -34,21 +36,17 @@ class Problem:
         terms: list[Term],
         offsets: np.ndarray,
     ) -> None:
-        self.track, self.ties, self.axes, self.terms, self.is_vertical = (
-            track,
-            ties,
-            axes,
-            terms,
-            axes == [DZ],
-        )
+        self.track, self.ties, self.axes, self.terms = track, ties, axes, terms
+        self.is_vertical = axes == [DZ]
+        self.on_reference = track.is_reference[ties.source] | track.is_reference[ties.target]
         knots = np.flatnonzero(track.basis.T @ ~is_free == 0)
         # A turn counts as the shift that it gives the swath's edge.
-        splines = dict.fromkeys(axes, track.width) | ({} if self.is_vertical else {YAW: 2.0})
-        columns = [
-            sparse.kron(track.basis[:, knots], size * np.eye(COLUMNS)[:, [c]], "coo")
-            for c, size in splines.items()
-        ]
+        basis = track.basis[:, knots]
+        turn = (ROLL, 2.0 * basis * track.is_swath[:, None]) if self.is_vertical else (YAW, 2.0 * basis)
+        splines = [*((axis, track.width * basis) for axis in axes), turn]
+        columns = [sparse.kron(spline, np.eye(COLUMNS)[:, [column]], "coo") for column, spline in splines]
         legs = [np.arange(leg.start, leg.stop) for leg in track.legs if is_free[leg].all()]
+        legs += [np.flatnonzero(is_free)] * (has_reference := bool(self.on_reference.any()))
         columns += [effect(track, pings, {axis: track.width}) for pings in legs for axis in axes]
         first = len(knots) * len(splines) + len(legs) * len(axes)
         self.of_term = [
@@ -56,6 +54,8 @@ class Problem:
         ]
         self.spread = sparse.csr_array(sparse.hstack(columns + [e for term in terms for e in term.effects]))
         self.drift, self.applied = slice(0, first), np.ones(self.spread.shape[1], bool)
+        if self.is_vertical:  # The swell's roll is known only where passes overlap.
+            self.applied[len(knots) : 2 * len(knots)] = False
         _, self.pairs, counts = np.unique(ties.pair, return_inverse=True, return_counts=True)
         self.graph = SplinePoseGraph(
             self._design(),
@@ -65,16 +65,18 @@ class Problem:
             lambda *gap: track.knot_path(*gap)[knots] / track.width,
             len(knots),
             np.ones(self.spread.shape[1] - first),
+            has_reference,
         )
         self._is_still = False
         self.biases: list[Bias] = []
         self.unresolved: list[Bias] = []
 
-    def learn(self, start: DriftPrior | None) -> None:
-        self.prior, self.weights = self.graph.learn(start)
-        on_reference = self.track.is_reference[self.ties.source] | self.track.is_reference[self.ties.target]
-        if self.is_vertical and on_reference.sum() >= _FOLDS:
-            self._leave_changes_out(on_reference)
+    def learn(self, known: DriftPrior | None, is_rough: bool) -> None:
+        self.prior, self.weights = (
+            (known, self.graph.weigh(known)) if known else self.graph.learn(None, is_rough)
+        )
+        if self.on_reference.sum() >= _FOLDS:
+            self._leave_changes_out()
 
     def relinearise(self, exact: np.ndarray) -> None:
         self.graph.offsets = self.graph.offsets + exact[:, self.axes] / self.track.width - self._fit().misses
@@ -83,13 +85,21 @@ class Problem:
         spread: np.ndarray = self.spread @ (self._fit().values * self.applied)
         return spread.reshape(-1, COLUMNS)
 
+    def depth_errors(self) -> np.ndarray:
+        """The deviation that the positions, as solved, add to each tie's dz on its slope."""
+        errors = self.graph.errors(self._fit())
+        variances = np.mean(np.einsum("ti,tid->td", self.ties.slope, errors) ** 2, axis=1)
+        variances += self.prior.slack**2 * np.sum(self.ties.slope**2, axis=1)
+        deviations: np.ndarray = np.sqrt(variances) * self.track.width
+        return deviations
+
     def validate(self, may_drift: bool) -> np.ndarray:
         """Keep only what the ties bear out. Return how much more each misses by when its pair is left out."""
         count = self.pairs.max() + 1
         self.folds = np.random.default_rng(0).permutation(count)[self.pairs] % _FOLDS
         self._choose_terms()
         fit, misses = self._fit(), self._held_out(self.prior)
-        still = _stilled(self.prior)
+        still = self._stilled()
         unmoved = self._held_out(still)
         before, after, inside = (
             self.weights @ self.graph.squares(m, self.prior) for m in (unmoved, misses, fit.misses)
@@ -102,14 +112,18 @@ class Problem:
             drifts = after < _FORESEEN * before or (is_plain and not self.is_vertical)
         if self.is_vertical:
             self.biases += self._tides(fit, (APPLIED if drifts else NONE_FOUND) if may_drift else OFF)
-        self.applied[self.drift] = drifts and may_drift
+        self.applied[self.drift] &= drifts and may_drift
         if not drifts:
             self._is_still, misses = True, unmoved
         more: np.ndarray = (misses - self._fit().misses) * self.track.width
         return more
 
     def _fit(self) -> Fit:
-        return self.graph.fit(_stilled(self.prior) if self._is_still else self.prior, self.weights)
+        return self.graph.fit(self._stilled() if self._is_still else self.prior, self.weights)
+
+    def _stilled(self) -> DriftPrior:
+        turn = self.prior.turn if self.is_vertical else _NIL
+        return replace(self.prior, shift=_NIL, turn=turn, offset=_NIL, common=_NIL)
 
     def _without_folds(self, prior: DriftPrior) -> list[Fit]:
         return [self.graph.fit(prior, self.weights * (self.folds != fold)) for fold in np.unique(self.folds)]
@@ -143,7 +157,7 @@ class Problem:
         if matters and self.is_vertical:  # They stay in the solve, or the tide would be blamed for them.
             self._keep(statuses, APPLIED, UNDETERMINED)
         elif matters:  # Whatever their cause, they are errors of position, which the drift can take up.
-            self.learn(self.prior)
+            self.prior, self.weights = self.graph.learn(self.prior)
         values = self._fit().values
         for index, (term, own, status) in enumerate(zip(self.terms, self.of_term, statuses, strict=True)):
             self.applied[own] = status == APPLIED
@@ -184,16 +198,35 @@ class Problem:
             if is_free
         ]
 
-    def _leave_changes_out(self, on_reference: np.ndarray) -> None:
+    def _leave_changes_out(self) -> None:
         """Fit the survey to itself. Where it then stands off the reference oddly, the seabed changed."""
-        misses = self.graph.fit(self.prior, self.weights * ~on_reference).misses[:, 0]
-        ordered = np.sort(misses[on_reference])
-        lows, highs = ordered[: (len(ordered) + 1) // 2], ordered[len(ordered) // 2 :]
-        densest = np.argmin(highs - lows)
-        scatter = np.hypot(0.74 * (highs - lows)[densest], np.sqrt(self.graph.covariances[:, 0, 0]))
-        has_changed = on_reference & (np.abs(misses - (highs + lows)[densest] / 2) > _CHANGED * scatter)
-        self.graph.allowed = ~has_changed
-        self.prior, self.weights = self.graph.learn(self.prior)
+        graph, ties, track = self.graph, self.ties, self.track
+        misses = graph.fit(self.prior, self.weights * ~self.on_reference).misses
+        misses *= np.where(track.is_reference[ties.source], -1, 1)[:, None]
+        legs = track.leg[np.minimum(ties.source, ties.target)]
+        groups = track.groups(ties.take(~self.on_reference))[legs]
+        groups = np.where(groups < 0, -1 - legs, groups)  # A leg that meets no other is a group of its own.
+        scatters = np.zeros(graph.covariances.shape)
+        for group in np.unique(groups[self.on_reference]):
+            rows = self.on_reference & (groups == group)
+            telling = rows if self.is_vertical else ties.firm(rows, track.width)
+            usual, spreads = np.transpose([densest_half(column) for column in misses[telling].T])
+            misses[rows], scatters[rows] = misses[rows] - usual, np.diag(spreads**2)
+        graph.allowed = self._is_expected(misses, scatters)
+        self.prior, self.weights = graph.learn(self.prior)
+        # The survey's own bends also stand out, but the unchanged seabed leaves room for them.
+        errors = graph.errors(fit := self._fit())
+        graph.allowed |= self._is_expected(fit.misses, errors @ errors.mT / errors.shape[2])
+        self.weights = graph.weigh(self.prior)
+
+    def _is_expected(self, misses: np.ndarray, scatters: np.ndarray) -> np.ndarray:
+        errors = self.graph.covariances + scatters + self.prior.slack**2 * np.eye(len(self.axes))
+        squares = np.einsum("ti,tij,tj->t", misses, np.linalg.inv(errors), misses)[self.on_reference]
+        places, is_expected = self.ties.place[self.on_reference, :2], ~self.on_reference
+        # A change has a fringe, and a lone false tie is left to the robust solve.
+        nearest = cKDTree(places).query(places, min(_FRINGE, len(places)))[1]
+        is_expected[self.on_reference] = np.sum(squares[nearest] > _CHANGED**2, axis=1) < 2
+        return is_expected
 
     def _design(self) -> sparse.csr_array:
         """How the unknowns close each offset: by moving its source onward, or its target back."""
@@ -211,7 +244,3 @@ class Problem:
         design = sparse.csr_array((ends[0] - ends[1]) @ self.spread / self.track.width)
         design.eliminate_zeros()
         return design
-
-
-def _stilled(prior: DriftPrior) -> DriftPrior:
-    return replace(prior, shift=_NIL, turn=_NIL, offset=_NIL)

@@ -4,20 +4,19 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from tp3d_apredator.survey.backend.biases import (
     OFF,
     TERMS,
     UNDETERMINED,
     Bias,
+    Term,
     horizontal_terms,
     vertical_terms,
 )
 from tp3d_apredator.survey.backend.priors import DriftPrior
 from tp3d_apredator.survey.backend.problem import Problem
-from tp3d_apredator.survey.corrections import DZ, ROLL, correct
+from tp3d_apredator.survey.corrections import DX, DY, DZ, ROLL, correct
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import Track
 
@@ -29,10 +28,10 @@ class Solution(NamedTuple):
     kept: np.ndarray  # Like the next two, a row a tie.
     misses: np.ndarray  # (ties, 3), the offsets that remain.
     held_out: np.ndarray  # The same when the tie's pair is left out of the solve; NaN if not asked for.
-    groups: np.ndarray  # A number a leg, shared by those that ties join; -1 for a leg with no tie.
+    groups: np.ndarray  # A number a leg, shared by those that ties join; -1 for a leg that none places.
     biases: list[Bias]
     unresolved: list[Bias]  # Those that are not determined, although together they clearly matter.
-    priors: dict[int, DriftPrior]  # The horizontal one and the vertical one, as learned.
+    priors: dict[int, DriftPrior]  # As learned, by the first axis.
 
 
 def solve(
@@ -46,44 +45,58 @@ def solve(
 ) -> Solution:
     """The ``fixed`` lines, the ``held`` legs and legs with no tie get no correction.
 
+    A leg whose ties give only depths keeps its position.
+
     The horizontal and the vertical are solved in turn, so that tide and refraction pull no line sideways.
     ``validate`` applies only what the ties determine, and what holds for ties that are left out.
-    ``start`` is a solution of similar ties, from whose priors the search for these begins.
+    Without it the answer is only a step of the search for ties, and rough priors will do.
+    ``start`` is a solution of similar ties. Its priors are kept, which saves most of the time.
     """
     is_fixed = np.isin(track.line, list(fixed)) | track.is_reference
     kept = ties.use & ~(is_fixed[ties.source] & is_fixed[ties.target])
     is_free = ~is_fixed & ~np.isin(track.leg, list(held))
-    is_tied = _groups(track, ties.take(kept))[track.leg] >= 0
-    matters = is_free[ties.source] | is_free[ties.target]
-    corrections, left_out = [track.no_corrections(), track.no_corrections()], np.zeros(ties.offset.shape)
+    matters, is_placing = is_free[ties.source] | is_free[ties.target], ties.placing(track.width)
+    shifts, levels, left_out = track.no_corrections(), track.no_corrections(), np.zeros(ties.offset.shape)
     problems: dict[int, Problem] = {}
     priors = dict(start.priors) if start else {}
-    for _ in range(2):
-        for side, (axes, find_terms) in enumerate((([0, 1], horizontal_terms), ([DZ], vertical_terms))):
-            offsets = remaining(track, ties, corrections[1 - side])
-            if not len(rows := np.flatnonzero(kept & matters & ~np.isnan(offsets[:, axes[0]]))):
-                continue
-            terms = [
-                term for term in find_terms(track, is_free & is_tied) if (term.name or "jumps") not in without
-            ]
-            own = ties.take(rows)
-            problem = Problem(track, own, axes, is_free, terms, offsets[rows])
-            problem.learn(priors.get(side))
-            if axes != [DZ]:  # The design is linear in the turns, and this is the rest of their effect.
-                problem.relinearise(remaining(track, own, corrections[1] + problem.corrections()))
-                kept[rows] = problem.weights > 0
+
+    def learned(axes: list[int], own: Ties, terms: list[Term], others: np.ndarray) -> Problem:
+        terms = [term for term in terms if (term.name or "jumps") not in without]
+        problem = Problem(track, own, axes, is_free, terms, remaining(track, own, others))
+        problem.learn(priors.get(axes[0]), is_rough=not validate)
+        problems[axes[0]] = problem
+        return problem
+
+    for _ in range(2 if (kept & matters).any() else 0):
+        rows = np.flatnonzero(kept & matters)
+        terms = horizontal_terms(
+            track, is_free & (track.groups(ties.take(kept & is_placing))[track.leg] >= 0)
+        )
+        problem = learned([DX, DY], own := ties.take(rows), terms, levels)
+        # The design is linear in the turns, and this is the rest of their effect.
+        problem.relinearise(remaining(track, own, levels + problem.corrections()))
+        kept[rows] = problem.weights > 0
+        if validate:
+            left_out[rows, :DZ] = problem.validate(may_drift=True)
+        shifts = problem.corrections() * (track.groups(ties.take(kept & is_placing))[track.leg, None] >= 0)
+
+        if (has_dz := kept[rows] & ~np.isnan(own.offset[:, DZ])).any():
+            own = own._replace(sigma_z=np.hypot(own.sigma_z, problem.depth_errors())).take(has_dz)
+            is_tied = track.groups(ties.take(kept))[track.leg] >= 0
+            problem = learned([DZ], own, vertical_terms(track, is_free & is_tied), shifts)
             if validate:
-                left_out[rows[:, None], axes] = problem.validate(axes != [DZ] or "tide" not in without)
-            problems[side], priors[side], corrections[side] = problem, problem.prior, problem.corrections()
-        if np.abs(corrections[1][:, ROLL]).max() < _SIDEWAYS_ROLL:
+                left_out[rows[has_dz], DZ:] = problem.validate(may_drift="tide" not in without)
+            levels = problem.corrections() * is_tied[:, None]
+        priors |= {axis: problem.prior for axis, problem in problems.items()}
+        if np.abs(levels[:, ROLL]).max() < _SIDEWAYS_ROLL:
             break
-    groups, total = _groups(track, ties.take(kept)), corrections[0] + corrections[1]
-    total[groups[track.leg] < 0] = 0
+    total = shifts + levels
     misses = remaining(track, ties, total)
     held_out = np.where(kept[:, None] & validate, misses + left_out, np.nan)
     biases = [bias for problem in problems.values() for bias in problem.biases]
     unresolved = [bias for problem in problems.values() for bias in problem.unresolved]
-    return Solution(total, kept, misses, held_out, groups, _complete(biases, without), unresolved, priors)
+    placed = track.groups(ties.take(kept & is_placing))
+    return Solution(total, kept, misses, held_out, placed, _complete(biases, without), unresolved, priors)
 
 
 def remaining(track: Track, ties: Ties, corrections: np.ndarray) -> np.ndarray:
@@ -105,10 +118,3 @@ def _complete(biases: list[Bias], without: Collection[str]) -> list[Bias]:
             remark = f"it needs tied lines that may move, with {needs.get(name, 'pings')}"
             biases.append(Bias(name, "", None, None, "", UNDETERMINED, remark))
     return sorted(biases, key=lambda bias: TERMS.index(bias.name))
-
-
-def _groups(track: Track, ties: Ties) -> np.ndarray:
-    ends = track.leg[ties.source], track.leg[ties.target]
-    links = sparse.coo_array((np.ones(len(ties.source)), ends), (len(track.legs), len(track.legs)))
-    tied = np.isin(np.arange(len(track.legs)), ends)
-    return np.where(tied, connected_components(links, directed=False)[1], -1)

@@ -24,29 +24,57 @@ class Measured(NamedTuple):
     evidence: float = 0.0
 
 
+def spacing_of(points: np.ndarray) -> float:
+    return float(np.sqrt(footprint(points[:: len(points) // 8000 + 1]) / len(points)))
+
+
 def cell_for(points: np.ndarray, width: float, advance: float) -> float:
     """The spacing of a grid that these soundings fill, with about two to a cell."""
-    step = len(points) // 8000 + 1
-    return max(1.5 * float(np.sqrt(footprint(points[::step]) / len(points))), _FINEST * width, 1.1 * advance)
+    return max(1.5 * spacing_of(points), _FINEST * width, 1.1 * advance)
 
 
 def load(pieces: list[Piece], layer: Layer) -> np.ndarray:
     return np.concatenate([piece.load(layer) for piece in pieces])
 
 
+def cropped(cloud: np.ndarray, around: np.ndarray, margin: float) -> np.ndarray:
+    """To the other's bounding box."""
+    x, y = (
+        (cloud[:, axis] > around[:, axis].min() - margin) & (cloud[:, axis] < around[:, axis].max() + margin)
+        for axis in range(2)
+    )
+    return cloud.compress(x & y, 0)
+
+
 def within(source: Piece, targets: list[Piece], reach: float, layer: Layer) -> Clouds | None:
     """The parts of the two sides that are within reach of each other, if they amount to anything."""
-    own = source.load(layer)
-    if len(own) < _FEWEST_SOUNDINGS or len(other := load(targets, layer)) < _FEWEST_SOUNDINGS:
+    if len(own := source.load(layer)) < _FEWEST_SOUNDINGS:
         return None
     step = max(np.ptp(own[:, 0]), np.ptp(own[:, 1])) / min(60, np.sqrt(len(own)) / 2)
+    if len(other := cropped(load(targets, layer), own, reach + 2 * step)) < _FEWEST_SOUNDINGS:
+        return None
+    if len(own := cropped(own, other, reach + 2 * step)) < _FEWEST_SOUNDINGS:
+        return None
     (own_blocks, in_own), (other_blocks, in_other) = (voxel_means(c, step, True) for c in (own, other))
     near = [
         cKDTree(b[:, :2]).query(a[:, :2], distance_upper_bound=reach + step)[0] < np.inf
         for a, b in ((own_blocks, other_blocks), (other_blocks, own_blocks))
     ]
-    clouds = own[near[0][in_own]], other[near[1][in_other]]
+    clouds = own.compress(near[0][in_own], 0), other.compress(near[1][in_other], 0)
     return clouds if all(len(c) > _FEWEST_SOUNDINGS and covers_an_area(c) for c in clouds) else None
+
+
+def halves(nodes: np.ndarray, rows: np.ndarray, count: float) -> list[np.ndarray]:
+    """Halve along the longest direction until the parts have about ``count`` nodes."""
+    parts = [rows]
+    while len(parts[0]) >= 1.4 * count:
+        lengthwise = (nodes[p, :2] @ np.linalg.eigh(np.cov(nodes[p, :2].T))[1][:, 1] for p in parts)
+        parts = [
+            h
+            for p, along in zip(parts, lengthwise, strict=True)
+            for h in np.array_split(p[along.argsort()], 2)
+        ]
+    return parts
 
 
 def overlap_middle(clouds: Clouds, transform: np.ndarray) -> np.ndarray:
@@ -71,7 +99,6 @@ def rigid_tie(clouds: Clouds, here: np.ndarray, there: np.ndarray, covariance: n
 
 
 def _pings_at(cloud: np.ndarray, places: np.ndarray) -> np.ndarray:
-    sample = cloud[:: len(cloud) // 3000 + 1]
-    nearest = cKDTree(sample[:, :2]).query(places[:, :2], 5)[1]
-    pings: np.ndarray = np.median(sample[nearest, 3], axis=1).astype(int)
-    return pings
+    """The nearest sounding's. On a wrong ping, a tie would bear out the correction that it was made on."""
+    points = cloud[:, 0] + 1j * cloud[:, 1]
+    return cloud[[np.abs(points - place).argmin() for place in places[:, :2] @ (1, 1j)], 3].astype(int)

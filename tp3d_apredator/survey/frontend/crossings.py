@@ -3,12 +3,14 @@
 from functools import partial
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
 from tp3d_apredator.survey.backend.acceptance import Gaps
-from tp3d_apredator.survey.corrections import Pose, beams
-from tp3d_apredator.survey.frontend.clouds import cell_for, load
+from tp3d_apredator.survey.corrections import Pose
+from tp3d_apredator.survey.frontend.clouds import cell_for, cropped, load
+from tp3d_apredator.survey.frontend.cover import FLATTENING
 from tp3d_apredator.survey.frontend.overlaps import find_pairs
 from tp3d_apredator.survey.line import CHECKS, Layer
 from tp3d_apredator.survey.track import Piece, Track
@@ -36,9 +38,10 @@ def _compare(own: list[Piece], other: list[Piece], layer: Layer) -> Gaps | None:
     if len(checks) < _FEWEST or not covers_an_area(cloud := load(recorded[1], layer)):
         return None
     cell = cell_for(cloud, other[0].width, other[0].advance)
-    before = after = _gaps(checks, cloud, cell)
+    measure = _gaps if layer == Layer.BED else _distances
+    before = after = measure(checks, cloud, cell)
     if any(piece.corrections.any() for piece in own + other):
-        after = _gaps(load(own, CHECKS[layer]), load(other, layer), cell)
+        after = measure(load(own, CHECKS[layer]), load(other, layer), cell)
     if (shared := ~np.isnan(after)).sum() < _FEWEST:
         return None
     checks, before, after = checks[shared], before[shared], after[shared]
@@ -50,7 +53,11 @@ def _compare(own: list[Piece], other: list[Piece], layer: Layer) -> Gaps | None:
 
     pings = checks[:, 3].astype(int)
     poses = np.concatenate([piece.poses for piece in own])[np.searchsorted(_pings(own), pings)]
-    starboard, below, _ = beams(checks, poses)
+    east, north = (checks[:, :2] - poses[:, :2]).T
+    starboard, below = (
+        east * poses[:, Pose.NORTH] - north * poses[:, Pose.EAST],
+        poses[:, Pose.SENSOR_Z] - checks[:, 2],
+    )
     ahead = [Pose.EAST, Pose.NORTH]
     is_crossing = np.abs(poses[:, ahead] @ other[0].poses[-1, ahead]) < np.cos(np.radians(30))
     others, is_bed = np.full(len(pings), other[0].first_ping), np.full(len(pings), layer == Layer.BED)
@@ -62,10 +69,15 @@ def _pings(pieces: list[Piece]) -> np.ndarray:
     return np.concatenate([piece.first_ping + np.arange(len(piece.poses)) for piece in pieces])
 
 
+def _distances(checks: np.ndarray, cloud: np.ndarray, cell: float) -> np.ndarray:
+    """To the nearest point, since trees and walls are no surface. NaN beyond the cloud's edge."""
+    scale = 1 / FLATTENING, 1 / FLATTENING, 1
+    is_over = cKDTree(cloud[:, :2]).query(checks[:, :2], distance_upper_bound=cell)[0] < np.inf
+    return np.where(is_over, cKDTree(cloud[:, :3] * scale).query(checks[:, :3] * scale)[0], np.nan)
+
+
 def _gaps(checks: np.ndarray, cloud: np.ndarray, cell: float) -> np.ndarray:
-    low, high = checks[:, :2].min(axis=0) - 3 * cell, checks[:, :2].max(axis=0) + 3 * cell
-    near = (cloud[:, 0] > low[0]) & (cloud[:, 0] < high[0]) & (cloud[:, 1] > low[1]) & (cloud[:, 1] < high[1])
-    if not near.any():
+    if not len(near := cropped(cloud, checks, 3 * cell)):
         return np.full(len(checks), np.nan)
-    gaps: np.ndarray = checks[:, 2] - planes_at(fit_surface(cloud[near], cell), checks)[:, HEIGHT]
+    gaps: np.ndarray = checks[:, 2] - planes_at(fit_surface(near, cell), checks)[:, HEIGHT]
     return gaps

@@ -19,7 +19,8 @@ from tp3d_apredator.geometry.surface import (
     planes_at,
     smooth,
 )
-from tp3d_apredator.survey.frontend.clouds import Clouds, Measured, cell_for, ties_of, within
+from tp3d_apredator.survey.frontend.clouds import Clouds, Measured, cell_for, halves, ties_of, within
+from tp3d_apredator.survey.frontend.cover import cover_ties
 from tp3d_apredator.survey.frontend.ripples import without_ripples
 from tp3d_apredator.survey.line import Layer
 from tp3d_apredator.survey.track import Piece
@@ -31,6 +32,8 @@ _WIDE_RADIUS = 3.0  # In cells. On a gentle seabed a narrower fit's slopes are m
 _FURTHEST, _LOOSEST, _UNKNOWN = 4.0, 2.0, 100.0  # In cells: a shift, its deviation, and that of no answer.
 _NODES_PER_SAMPLE = 4.0  # Neighbouring nodes share soundings, so this many make one independent sample.
 _SYSTEMATIC_SAMPLES = 20.0  # Misfit well above the noise averages out no further than this.
+_ALIKE = 4.0  # The largest misfit of two passes over one seabed.
+_HIGHEST_TIDE = 0.1  # In swath widths.
 _SLOPES = [SLOPE_X, SLOPE_Y]
 
 
@@ -43,23 +46,30 @@ class _Fit(NamedTuple):
     total: np.ndarray  # (2, 2), the normal matrix of the shift.
     noise: np.ndarray  # The part of that which the two passes' slopes do not share.
     gradient: np.ndarray
+    misfits: np.ndarray  # The gaps' variance over the noise's.
 
 
-def measure_patches(source: Piece, targets: list[Piece], margin: float, tilt: float) -> Measured:
-    """``tilt`` is the slope by which roll and refraction may still make the two passes differ."""
+def measure_patches(
+    source: Piece, targets: list[Piece], margin: float, tilt: float, is_joined: bool
+) -> Measured:
+    """``tilt`` is the slope by which roll and refraction may still make the two passes differ.
+
+    Unless loop closures have joined the passes, a patch may lie on the wrong dune, and gives only a depth.
+    """
     ties = []
-    for layer in (Layer.BED, Layer.COVER):
-        if clouds := within(source, targets, margin, layer):
-            sides = zip(clouds, (source, targets[0]), strict=True)
-            cell = max(cell_for(cloud, side.width, side.advance) for cloud, side in sides)
-            ties += _ties(clouds, cell, source.width, tilt, layer)
+    if beds := within(source, targets, margin, Layer.BED):
+        sides = zip(beds, (source, targets[0]), strict=True)
+        cell = max(cell_for(cloud, side.width, side.advance) for cloud, side in sides)
+        ties += _ties(beds, cell, source.width, tilt, is_joined)
+    if is_joined and (clouds := within(source, targets, margin, Layer.COVER)):
+        ties += cover_ties(clouds, beds)
     return Measured(ties)
 
 
-def _ties(clouds: Clouds, cell: float, width: float, tilt: float, layer: Layer) -> list[list[Any]]:
+def _ties(clouds: Clouds, cell: float, width: float, tilt: float, is_joined: bool) -> list[list[Any]]:
     origin = clouds[0][:, :3].mean(axis=0)
     local = [cloud[:, :3] - origin for cloud in clouds]
-    for side in range(2) if layer == Layer.BED else ():
+    for side in range(2):
         other = fit_surface(local[1 - side], cell)
         local[side] = without_ripples(local[side], clouds[side][:, 3], other, _RIPPLE * width)
     own, other = (_noisy_surface(points, cell) for points in local)
@@ -67,7 +77,7 @@ def _ties(clouds: Clouds, cell: float, width: float, tilt: float, layer: Layer) 
     shared = np.flatnonzero(~np.isnan(planes_at(other, nodes)[:, HEIGHT]))
     if len(shared) < _FEWEST_NODES:
         return []
-    parts = _halves(nodes, shared, np.clip(_PATCH_WIDTH * width / cell, *_PATCH_CELLS) ** 2)
+    parts = halves(nodes, shared, np.clip(_PATCH_WIDTH * width / cell, *_PATCH_CELLS) ** 2)
     rows = np.array([part[: min(map(len, parts))] for part in parts])
     patches = _Patches(own, other, rows, tilt)
     fit, shifts, covariances = patches.aligned()
@@ -79,10 +89,10 @@ def _ties(clouds: Clouds, cell: float, width: float, tilt: float, layer: Layer) 
     )
     rises = np.sum(slopes * (shifts - patches.shifts), axis=1) - gaps
     kept = (np.hypot(*shifts.T) < _FURTHEST * cell) & ((fit.weights > 0).sum(axis=1) >= _FEWEST_NODES)
+    if not is_joined:
+        kept &= (fit.misfits < _ALIKE) & (np.abs(rises) < _HIGHEST_TIDE * width)
+        covariances[:] = (_UNKNOWN * cell) ** 2 * np.eye(2)
     sigmas = totals**-0.5
-    if layer == Layer.COVER:  # The height of trees depends on the season and the angle.
-        kept &= np.linalg.eigvalsh(covariances)[:, 0] <= (_LOOSEST * cell) ** 2
-        sigmas[:] = np.nan
     columns = origin + here, origin + here + np.column_stack([shifts, rises]), covariances, slopes, sigmas
     return ties_of(clouds, *(column[kept] for column in columns))
 
@@ -144,7 +154,7 @@ class _Patches:
         gram = columns.mT * weights[:, None] @ columns
         free = gram[:, :3, :3] + np.diag([1e-9, self.tilt**-2, self.tilt**-2])
         left = gram[:, 3:, 3:] - gram[:, 3:, :3] @ np.linalg.solve(free, gram[:, :3, 3:])
-        return _Fit(weights, gaps, both, left[:, :2, :2], left[:, 2:4, 2:4], left[:, :2, 4])
+        return _Fit(weights, gaps, both, left[:, :2, :2], left[:, 2:4, 2:4], left[:, :2, 4], variance[:, 0])
 
     def _answer(self, fit: _Fit) -> tuple[np.ndarray, np.ndarray]:
         """The last step and its covariance. Noise tilts nodes as relief does, so only shared slopes count."""
@@ -180,16 +190,3 @@ def _noisy_surface(points: np.ndarray, cell: float) -> Surface:
     usual = 2 * np.median(squares) if on.any() else 0.0
     surface.planes[..., LEVERAGE] *= (totals + 0.4 * usual) / (counts + 0.4) + (1e-4 * cell) ** 2
     return surface
-
-
-def _halves(nodes: np.ndarray, rows: np.ndarray, count: float) -> list[np.ndarray]:
-    """Halve along the longest direction until the parts have about ``count`` nodes."""
-    parts = [rows]
-    while len(parts[0]) >= 1.4 * count:
-        lengthwise = (nodes[p, :2] @ np.linalg.eigh(np.cov(nodes[p, :2].T))[1][:, 1] for p in parts)
-        parts = [
-            h
-            for p, along in zip(parts, lengthwise, strict=True)
-            for h in np.array_split(p[along.argsort()], 2)
-        ]
-    return parts

@@ -16,6 +16,8 @@ _THICKEST = 0.2  # A ping's extent along the track, and its distance from the ne
 _SWEEP_ROWS = 2048  # More than any sonar's beams, so that this many rows hold a return of the sweep.
 _BLOCK_ROWS = 512  # Stand for a ping where the sweep cannot be seen.
 _WRAPS = {"ping": 65_536.0, "time": 86_400.0}  # A 16-bit counter, and midnight.
+_CUT_SHORT = 0.05  # The share of its beams and of its width that a swath must have lost.
+_STRAIGHT_PINGS = 100  # From which the track is carried on past its last whole swath.
 _IN_ORDER = 0.1  # Rows are in the order scanned if that explains this share of their positions' variance.
 
 
@@ -54,7 +56,9 @@ def find_pings(soundings: Soundings, rows: np.ndarray, trusted: np.ndarray) -> P
         if fits and not (are_blocks and _is_straight(means, width)):  # Slices suit a straight strip better.
             numbers = _of_pings(ping, groups).astype(int) if is_counted else np.arange(len(means))
             times = None if time is None or found_by == "row order" else _of_pings(time, groups)
-            return Pings(groups, numbers, times, _middles(xyz, groups, trusted), axes, widths, found_by, True)
+            beams = np.bincount(groups[trusted], minlength=len(means))
+            centres = _under_the_sonar(_middles(xyz, groups, trusted), axes, widths, beams)
+            return Pings(groups, numbers, times, centres, axes, widths, found_by, True)
     return _slices(xyz, time, trusted)
 
 
@@ -68,6 +72,25 @@ def _middles(xyz: np.ndarray, groups: np.ndarray, trusted: np.ndarray) -> np.nda
     """The middle beam lies under the sonar, whereas a slope draws the mean downhill."""
     medians = pd.DataFrame(xyz[trusted], copy=False).groupby(groups[trusted]).median()
     return _filled(medians.to_numpy(), medians.index.to_numpy(), groups.max() + 1)
+
+
+def _under_the_sonar(
+    middles: np.ndarray, axes: np.ndarray, widths: np.ndarray, beams: np.ndarray
+) -> np.ndarray:
+    """A swath that has lost one side is put in line with the whole ones, as far as its loss explains."""
+    usual = np.quantile([widths, beams], 0.75, axis=1, keepdims=True)
+    lost = 1 - np.max([widths, beams] / usual.clip(1e-9), axis=0)
+    whole, places = np.flatnonzero(lost < _CUT_SHORT), middles[:, :2] @ (1, 1j)
+    in_line = np.interp(pings := np.arange(len(places)), whole, places[whole])
+    ends = (whole[:_STRAIGHT_PINGS], pings < whole[0]), (whole[-_STRAIGHT_PINGS:], pings > whole[-1])
+    for known, is_beyond in ends if len(whole) > 1 else ():
+        in_line[is_beyond] = np.polyval(np.polyfit(known, places[known], 1), pings[is_beyond])
+    across = np.exp(0.5j * np.unwrap(np.angle(axes @ (1, 1j))))
+    most = 0.6 * usual[0] * lost.clip(0)
+    # The vessel's rolling stays, since jumps are told from it.
+    asides = median_filter((np.conj(across) * (in_line - places)).real, _STRAIGHT_PINGS // 2, mode="nearest")
+    places += across * np.clip(asides, -most, most)
+    return np.column_stack([places.real, places.imag, middles[:, 2]])
 
 
 def _filled(values: np.ndarray, seen: np.ndarray, count: int) -> np.ndarray:

@@ -36,9 +36,9 @@ def read_labels(path: Path) -> Labels:
         chunks = [[np.array(chunk[name]) for name in fields] for chunk in reader.chunk_iterator(1_000_000)]
     classes, returns, counts, sources = map(np.concatenate, zip(*chunks, strict=True))
     is_ground, is_dry, is_lidar = np.isin(classes, _GROUND), ~np.isin(classes, _WATER), bool(counts.max() > 1)
+    is_cover = is_dry & (returns <= max(returns.min(), 1))
     if is_ground.mean() < _LEAST_GROUND:
-        return Labels(is_dry & (returns >= counts), None, sources, is_lidar)
-    is_cover = is_dry & (returns <= 1)
+        return Labels(is_dry & (returns >= counts), is_cover if is_lidar else None, sources, is_lidar)
     has_cover = (is_cover & ~is_ground).sum() > 0.05 * is_cover.sum()
     return Labels(is_ground, is_cover if has_cover else None, sources, is_lidar)
 

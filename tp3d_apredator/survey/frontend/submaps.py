@@ -20,6 +20,7 @@ _LENGTH = 0.5  # Drift bends a longer submap, and a shorter one shares too littl
 _USUAL_PINGS, _USUAL_SOUNDINGS = 40, 4000  # A submap is made longer to hold these.
 _MOST_SPREAD = 20.0  # Soundings further than this from their submap's middle are blunders.
 _CHECK_SHARE, _MOST_CHECKS = 1 / 8, 2000
+_MOST_COVER = 30_000
 
 
 class Rows(NamedTuple):
@@ -77,10 +78,12 @@ def thinned(points: np.ndarray, size: float, columns: bool = False) -> np.ndarra
 
 
 def _arrays(points: np.ndarray, layer: Layer, width: float, advance: float) -> dict[Layer, np.ndarray]:
-    is_check = np.random.default_rng(0).random(len(points)) < min(_CHECK_SHARE, _MOST_CHECKS / len(points))
+    draws = np.random.default_rng(0).random(len(points))
+    is_check = draws < min(_CHECK_SHARE, _MOST_CHECKS / len(points))
+    if layer == Layer.COVER:  # Its spikes are its features, and voxels would give it a pattern.
+        is_kept = ~is_check & (draws > 1 - _MOST_COVER / len(points))
+        return {layer: points[is_kept], CHECKS[layer]: points[is_check]}
     kept = thinned(points[~is_check], VOXEL * width)
-    if layer == Layer.COVER:  # Its spikes are its features.
-        return {layer: kept, CHECKS[layer]: points[is_check]}
     kept = drop_all_spikes(kept, 1.4 * cell_for(kept, width, advance))
     return {layer: kept, CHECKS[layer]: points[is_check], Layer.FULL: points}
 

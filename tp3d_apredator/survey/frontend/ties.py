@@ -12,7 +12,7 @@ from scipy.spatial import cKDTree
 
 from tp3d_apredator.survey.backend.biases import SENSOR_TERMS
 from tp3d_apredator.survey.backend.solve import remaining, solve
-from tp3d_apredator.survey.corrections import DX, DY, DZ, K2, K4, KH, ROLL, YAW, uncorrect
+from tp3d_apredator.survey.corrections import COLUMNS, DX, DY, DZ, K2, K4, KH, ROLL, YAW, uncorrect
 from tp3d_apredator.survey.frontend.clouds import Measured
 from tp3d_apredator.survey.frontend.loop_closures import register_pair
 from tp3d_apredator.survey.frontend.overlaps import REACH, Pair, find_pairs
@@ -52,7 +52,7 @@ class _Attempt:
 
 
 class TieFinder:
-    """``register`` takes a source piece, target pieces and a reach; ``polish`` also a tilt."""
+    """``register`` and ``polish`` may be replaced by functions of the same arguments."""
 
     def __init__(self, track: Track, workers: Workers, weights: Path | None = None) -> None:
         self.track, self.workers = track, workers
@@ -89,38 +89,48 @@ class TieFinder:
         for attempt in self._all():
             attempt.doubt = attempt.result.reason or attempt.doubt
         closures, is_last = [attempt for attempt in self._all() if attempt.is_trusted], False
+        if not (self.groups >= 0).any():  # On a plain, nothing shows that the passes overlap at all.
+            return _ties(closures + self._refusals(closures))
         spacing = max(self.track.width / 200, *(line.spacing for line in self.track.lines))
         solution = None
         for number in range(1, _PATCH_ROUNDS + 1):
-            tied = self._patches(f"refining, pass {number}", _TILTS[number > 1], closures, self._is_joined)
+            tied = self._patches(f"refining, pass {number}", _TILTS[number > 1], closures)
             if is_last or number == _PATCH_ROUNDS or not tied:
                 break
             solution = solve(self.track, ties := _ties(tied), start=solution)
-            moves = solution.misses - remaining(self.track, ties, self.corrections)
-            self.corrections = solution.corrections
-            is_last = np.quantile(np.hypot(*moves[:, :2].T), 0.9) < _SETTLED * spacing
-        return _ties(tied + self._refusals(tied))
+            moves = (solution.misses - remaining(self.track, ties, self.corrections))[
+                ties.placing(self.track.width)
+            ]
+            self._adopt(solution.corrections, list(range(COLUMNS)))
+            is_last = not len(moves) or np.quantile(np.hypot(*moves[:, :2].T), 0.9) < _SETTLED * spacing
+        return _ties(tied + self._refusals([a for a in tied if self._is_joined(a.pair)]))
 
-    def _patches(
-        self, stage: str, tilt: float, closures: list[_Attempt], wanted: Callable[[Pair], bool]
-    ) -> list[_Attempt]:
-        """The ties of the wanted overlaps' patches, and the closures of those that have none."""
-        pairs = list(filter(wanted, find_pairs(self.track, self.corrections, 0 * self.widths)))
-        results = self._measure(stage, partial(self.polish, tilt=tilt), pairs, _PATCH_MARGIN * self.widths)
+    def _patches(self, stage: str, tilt: float, closures: list[_Attempt]) -> list[_Attempt]:
+        """The ties of the overlaps' patches, and the closures of those that have none."""
+        pairs = [
+            pair
+            for pair in find_pairs(self.track, self.corrections, 0 * self.widths)
+            if self._is_joined(pair) or not self.track.is_reference[self._pings(pair)[1]]
+        ]
+        methods = [partial(self.polish, tilt=tilt, is_joined=self._is_joined(pair)) for pair in pairs]
+        results = self._measure(stage, methods, pairs, _PATCH_MARGIN * self.widths)
         tied = [_Attempt(p, r, self._gap(p), "") for p, r in zip(pairs, results, strict=True) if r.ties]
         overlaps = _overlaps(tied)
         return tied + [closure for closure in closures if not _is_among(closure.pair, overlaps)]
 
     def _level(self) -> None:
-        """Roll and refraction hide gentle relief from ``register``, but there they can be solved for first.
-
-        None of these ties is kept, since nothing yet says that their passes lie together.
-        """
+        """Roll and refraction hide gentle relief from ``register``, but they can be solved for first."""
         closures = [attempt for attempt in self._all() if attempt.is_trusted]
-        tied = self._patches("levelling", _TILTS[0], closures, lambda pair: True)
-        self.corrections[:, _LEVELS] = solve(self.track, _ties(tied)).corrections[:, _LEVELS]
+        tied = self._patches("levelling", _TILTS[0], closures)
+        self._adopt(solve(self.track, _ties(tied)).corrections, _LEVELS)
         for attempt in self._all() if self.corrections[:, ROLL].any() else ():
             attempt.gap = np.full(2, np.inf)
+
+    def _adopt(self, corrections: np.ndarray, columns: list[int]) -> None:
+        """Of dz, only each leg's mean: ties measured on a false ripple of the tide would bear it out."""
+        self.corrections[:, columns] = corrections[:, columns]
+        for leg in self.track.legs:
+            self.corrections[leg, DZ] = self.corrections[leg, DZ].mean()
 
     def _is_joined(self, pair: Pair) -> bool:
         own, other = self.groups[self.legs[[pair.source, pair.targets.start]]]
@@ -186,14 +196,14 @@ class TieFinder:
         return chosen
 
     def _measure(
-        self, stage: str, method: Callable[..., Measured], pairs: list[Pair], reaches: np.ndarray
+        self, stage: str, methods: list[Callable[..., Measured]], pairs: list[Pair], reaches: np.ndarray
     ) -> list[Measured]:
         piece: Callable[[int], Piece] = partial(self.track.piece, corrections=self.corrections)
         jobs = {
             f"{source} {targets.start}-{targets.stop}": partial(
                 method, piece(source), list(map(piece, targets)), reaches[source]
             )
-            for source, targets, _ in pairs
+            for method, (source, targets, _) in zip(methods, pairs, strict=True)
         }
         return [self._as_recorded(Measured(*result)) for result in self.workers.remembered(stage, jobs)]
 
@@ -212,7 +222,7 @@ class TieFinder:
     def _try(self, stage: str, pairs: list[Pair], reaches: np.ndarray) -> bool:
         """Whether that gave more ties to trust."""
         before = sum(attempt.is_trusted for attempt in self._all())
-        results = self._measure(stage, self.register, pairs, reaches)
+        results = self._measure(stage, [self.register] * len(pairs), pairs, reaches)
         for pair, result in zip(pairs, results, strict=True):
             for earlier in self._earlier(pair) if result.ties else ():  # No overlap may count twice.
                 earlier.result = Measured([], earlier.result.reason or earlier.doubt)
@@ -235,7 +245,8 @@ class TieFinder:
             if use.sum() <= _WORTH_SOLVING * used.sum():
                 break
         columns = [DX, DY, YAW] if self.corrections[:, ROLL].any() else [DX, DY, DZ, YAW]
-        self.corrections[:, columns], self.groups = solution.corrections[:, columns], solution.groups
+        self._adopt(solution.corrections, columns)
+        self.groups = solution.groups
         for attempt, was_used, is_kept in zip(answered, used, solution.kept | (use & ~used), strict=True):
             doubt = attempt.result.reason or (CONTRADICTED if was_used else _UNCONFIRMED)
             attempt.doubt = "" if is_kept else doubt

@@ -16,6 +16,7 @@ from tp3d_apredator.survey.mosaic import Mosaic
 MAP_CELLS = 1_000_000
 _NAMED_LINES = 40
 _NAME_LETTERS = 24
+_BROKEN = 5  # Usual steps. The track is not drawn across a longer gap.
 _BLUE, _ORANGE, _RED, _GREY = "#0072b2", "#e69f00", "#c1121f", "#777777"
 
 
@@ -57,13 +58,11 @@ def draw_tracks(solved: Solved, mosaic: Mosaic) -> Figure:
     figure = Figure(figsize=(12, _height(mosaic, 8.0)), layout="constrained")
     axes = _map_axes(figure.subplots(), mosaic)
     centres = track.centres + solution.corrections[:, :2]
-    centres[track.is_reference] = np.nan
-    for is_tied, colour, name in ((True, "black", "track"), (False, _RED, "track with no tie")):
-        legs = [
-            leg for leg, group in zip(track.legs, solution.groups, strict=True) if (group >= 0) == is_tied
-        ]
-        if legs := [leg for leg in legs if not track.is_reference[leg.start]]:
-            points = np.concatenate([np.vstack([centres[leg], (np.nan, np.nan)]) for leg in legs])
+    steps = np.hypot(*np.diff(centres, axis=0, prepend=centres[:1]).T)
+    breaks = np.flatnonzero((np.diff(track.leg, prepend=0) > 0) | (steps > _BROKEN * np.quantile(steps, 0.9)))
+    for is_placed, colour, name in ((True, "black", "track"), (False, _RED, "track that no tie places")):
+        if (pings := ((solution.groups[track.leg] >= 0) == is_placed) & ~track.is_reference).any():
+            points = np.insert(np.where(pings[:, None], centres, np.nan), breaks, np.nan, axis=0)
             axes.plot(*points.T, color=colour, linewidth=1, label=name, zorder=3)
     places = ties.place[:, :2] + solution.corrections[ties.source, :2]
     for rows, colour, marker, size, name in (
