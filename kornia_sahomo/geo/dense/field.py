@@ -19,6 +19,7 @@ _LINEAR = {  # penalties on the first pairs of modes
     "shift": np.zeros((1, 1), np.float32),
     "affine": np.array([[0, 1e-6], [1e-6, 1e9]], np.float32),
 }
+_DOUBTFUL = 0.3  # the trust at which a tie counts by half
 _TAILS = 4.0  # degrees of freedom of the ties' errors
 _NEAR = np.array([0.2, 0.85, 1.4, 0.85, 0.2])  # how much neighbours count towards a bump
 _BUMP, _BEYOND_NOISE = 0.5, 40  # px that one usually is, and the chi-squared at which half of it is believed
@@ -160,7 +161,8 @@ def fit(ties: Ties, split: Split, start: np.ndarray, cutoff: float, models: Sequ
     axes = np.linalg.eigh(sum(map(np.cov, slopes), np.zeros((2, 2))))[1].astype(np.float32)
     offset = start.mean(axis=(1, 2), keepdims=True)  # float32 could not hold a large one
     first, unmoved = (turned(axes.T, x).astype(np.float32) for x in (start - offset, -offset))
-    information = turned(axes.T, turned(axes.T, ties.information).swapaxes(0, 1))
+    information = ties.information * ties.trust / (ties.trust + _DOUBTFUL)
+    information = turned(axes.T, turned(axes.T, information).swapaxes(0, 1))
     ties = Ties(first + turned(axes.T, ties.shifts), information, ties.trust)
     candidates = _candidates(ties, split, first, unmoved, cutoff, models)
     best = min(candidates, key=lambda x: x.losses.sum())
