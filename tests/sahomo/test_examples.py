@@ -19,6 +19,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("gradient", "[6, -4]"),
         ("onnx", "[90, 40]"),
         ("locate", "500400.0 E, 5199800.0 N"),
+        ("coregister", "A shift: the scene lay 43 m east and 26 m south"),
+        ("stack", "IMG_0001.tif first aligned aligned"),
     ],
 )
 def test_example(name, words, capsys):
