@@ -46,32 +46,42 @@ def smooth(surface: Surface, radius: float) -> Surface:
     return surface._replace(planes=planes)
 
 
-@njit(cache=True, fastmath=True)
-def _weighted_moments(
-    points: np.ndarray, corner: np.ndarray, cell: float, rows: int, columns: int, radius: float
-) -> np.ndarray:
-    moments = np.zeros((rows, columns, 10))
-    for point in range(len(points)):
-        x, y = (points[point, 0] - corner[0]) / cell, (points[point, 1] - corner[1]) / cell
-        z = points[point, 2]
-        for i in range(max(int(np.ceil(x - radius)), 0), min(int(x + radius) + 1, rows)):
-            for j in range(max(int(np.ceil(y - radius)), 0), min(int(y + radius) + 1, columns)):
-                u, v = x - i, y - j
-                weight = max(1 - (u * u + v * v) / (radius * radius), 0.0) ** 2
-                terms = (1.0, u, v, z, u * u, u * v, v * v, u * z, v * z, weight)
-                for term in range(10):
-                    moments[i, j, term] += weight * terms[term]
-    return moments
+def planes_at(surface: Surface, points: np.ndarray) -> np.ndarray:
+    """``plane_at`` under each point, as an (N, 4) array."""
+    planes = np.empty((len(points), 4))
+    _fill_planes_at(*surface[:2], float(surface.cell), np.ascontiguousarray(points, float), planes)
+    return planes
 
 
-@njit(cache=True)
 def _fit_planes(
     points: np.ndarray, corner: np.ndarray, cell: float, rows: int, columns: int, radius: float, offset: float
 ) -> np.ndarray:
-    moments = _weighted_moments(points, corner, cell, rows, columns, radius)
-    planes = np.full((rows, columns, 4), np.nan)
-    for i in range(rows):
-        for j in range(columns):
+    moments, planes = np.zeros((rows, columns, 10)), np.full((rows, columns, 4), np.nan)
+    _add_moments(np.ascontiguousarray(points, float), corner, float(cell), radius, moments)
+    _solve_planes(moments, float(cell), offset, planes)
+    return planes
+
+
+# Compiled loops allocate nothing and take one type of array, since either would multiply the compile time.
+@njit(cache=True, fastmath=True, error_model="numpy")
+def _add_moments(points: np.ndarray, corner: np.ndarray, cell: float, radius: float, out: np.ndarray) -> None:
+    for point in range(len(points)):
+        x, y = (points[point, 0] - corner[0]) / cell, (points[point, 1] - corner[1]) / cell
+        z = points[point, 2]
+        for i in range(max(int(x - radius + 1), 0), min(int(x + radius) + 1, out.shape[0])):
+            for j in range(max(int(y - radius + 1), 0), min(int(y + radius) + 1, out.shape[1])):
+                u, v, row, column = x - i, y - j, np.uint64(i), np.uint64(j)
+                weight = max(1 - (u * u + v * v) / (radius * radius), 0.0)
+                weight *= weight
+                terms = (1.0, u, v, z, u * u, u * v, v * v, u * z, v * z, weight)
+                for term in range(10):
+                    out[row, column, term] += weight * terms[term]
+
+
+@njit(cache=True, error_model="numpy")
+def _solve_planes(moments: np.ndarray, cell: float, offset: float, planes: np.ndarray) -> None:
+    for i in range(planes.shape[0]):
+        for j in range(planes.shape[1]):
             m = moments[i, j]
             if m[0] < 0.3:
                 continue
@@ -86,43 +96,40 @@ def _fit_planes(
             rise_x, rise_y = (vv * uz - uv * vz) / determinant, (uu * vz - uv * uz) / determinant
             planes[i, j, HEIGHT] = z - rise_x * u - rise_y * v
             planes[i, j, SLOPE_X], planes[i, j, SLOPE_Y] = rise_x / cell, rise_y / cell
-            planes[i, j, LEVERAGE] = m[9] / m[0] ** 2 * (1 + squared_offset)
-    return planes
+            planes[i, j, LEVERAGE] = m[9] / (m[0] * m[0]) * (1 + squared_offset)
 
 
-@njit(cache=True, inline="always")
-def plane_at(surface: Surface, x: float, y: float) -> tuple[float, float, float, float]:
+@njit(cache=True, error_model="numpy", forceinline=True)
+def plane_at(planes: np.ndarray, u: float, v: float, cell: float) -> tuple[float, float, float, float]:
     """Height, slopes and leverage between nodes; NaN where less than half the weight is on the survey."""
-    planes, cell = surface.planes, surface.cell
-    u, v = (x - surface.corner[0]) / cell, (y - surface.corner[1]) / cell
-    total = height = slope_x = slope_y = leverage = 0.0
+    total = height = slope_x = slope_y = leverage = east = north = 0.0
     if 0 <= u < planes.shape[0] - 1 and 0 <= v < planes.shape[1] - 1:
         for node in range(4):
-            i, j = int(u) + node // 2, int(v) + node % 2
-            if not np.isnan(planes[i, j, HEIGHT]):
+            i, j = int(u) + (node >> 1), int(v) + (node & 1)
+            if planes[i, j, HEIGHT] == planes[i, j, HEIGHT]:
                 weight = (1 - abs(u - i)) * (1 - abs(v - j))
-                total += weight
+                total, east, north = total + weight, east + weight * (u - i), north + weight * (v - j)
                 slope_x += weight * planes[i, j, SLOPE_X]
                 slope_y += weight * planes[i, j, SLOPE_Y]
                 leverage += weight * planes[i, j, LEVERAGE]
                 rise = cell * (planes[i, j, SLOPE_X] * (u - i) + planes[i, j, SLOPE_Y] * (v - j))
-                height += weight * (planes[i, j, HEIGHT] + rise)
+                height += weight * (planes[i, j, HEIGHT] + rise / 2)
     if total < 0.5:
         return np.nan, np.nan, np.nan, np.nan
     slope_x, slope_y = slope_x / total, slope_y / total
-    # Giving back half of each plane's rise makes the blend exact on a quadratic seabed.
-    for node in range(4):
-        i, j = int(u) + node // 2, int(v) + node % 2
-        if not np.isnan(planes[i, j, HEIGHT]):
-            bend = (planes[i, j, SLOPE_X] - slope_x) * (u - i) + (planes[i, j, SLOPE_Y] - slope_y) * (v - j)
-            height -= 0.5 * cell * bend * (1 - abs(u - i)) * (1 - abs(v - j))
-    return height / total, slope_x, slope_y, leverage / total
+    # Half of the rise is by each plane's own slope and half by their mean: exact on a quadratic seabed.
+    return (
+        (height + cell * (slope_x * east + slope_y * north) / 2) / total,
+        slope_x,
+        slope_y,
+        leverage / total,
+    )
 
 
-@njit(cache=True)
-def planes_at(surface: Surface, points: np.ndarray) -> np.ndarray:
-    """``plane_at`` under each point, as an (N, 4) array."""
-    planes = np.empty((len(points), 4))
+@njit(cache=True, error_model="numpy")
+def _fill_planes_at(
+    planes: np.ndarray, corner: np.ndarray, cell: float, points: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(len(points)):
-        planes[i, 0], planes[i, 1], planes[i, 2], planes[i, 3] = plane_at(surface, points[i, 0], points[i, 1])
-    return planes
+        u, v = (points[i, 0] - corner[0]) / cell, (points[i, 1] - corner[1]) / cell
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = plane_at(planes, u, v, cell)

@@ -20,3 +20,22 @@ def move(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
 def yaw_of(transform: np.ndarray) -> float:
     """The turn about the z axis, in [-pi, pi]."""
     return float(np.arctan2(transform[1, 0] - transform[0, 1], transform[0, 0] + transform[1, 1]))
+
+
+def advanced(motion: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The motion after a step of (x, y, z, roll, pitch, yaw) that turns about the source's origin.
+
+    The turn is Cayley's: exactly orthogonal, and the exponential map to second order.
+    """
+    x, y, z = (step[3:] / 2).tolist()
+    skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    moved = motion.copy()
+    moved[:3, :3] += 2 / (1 + x * x + y * y + z * z) * (skew + skew @ skew) @ motion[:3, :3]
+    moved[:3, 3] += step[:3]
+    return moved
+
+
+def step_between(motion: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """The inverse of :func:`advanced`, for small turns."""
+    turn = later[:3, :3] @ motion[:3, :3].T
+    return np.append(later[:3, 3] - motion[:3, 3], (turn - turn.T)[[2, 0, 1], [1, 2, 0]] / 2)

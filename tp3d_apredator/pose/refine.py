@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy.linalg import eigh
 
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y, plane_at
+from tp3d_apredator.geometry.transforms import advanced
 from tp3d_apredator.pose.seabed import VARIANCE, Seabed
 
 # Steps are (x, y, z, roll, pitch, yaw), turning about the source's origin.
@@ -22,6 +22,7 @@ class Refined(NamedTuple):
     target_from_source: np.ndarray
     axes: np.ndarray  # (6, dof) independent errors, each one deviation long; the loosest is the last.
     doubts: np.ndarray  # How far each moves a typical point of the source, horizontally.
+    travel: np.ndarray  # See ``_travel_metric``.
 
     @property
     def doubt(self) -> float:
@@ -30,22 +31,20 @@ class Refined(NamedTuple):
 
 def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: int) -> Refined | None:
     """The nearby motion that best lays the source on the target, or None if it leaves too little overlap."""
-    basis = np.eye(6)[:, FREE_AXES[dof]].copy()
-    motion = _refine(source, target, target_from_source.copy(), basis)
-    misfits, of_source, of_target = linearise(source, target, motion)
+    basis = np.eye(6)[:, FREE_AXES[dof]]
+    motion, misfits, jacobian, noise = _descend(source, target, target_from_source, basis)
     if len(misfits) < MIN_SHARED_NODES:
         return None
-    travel = basis.T @ _travel_metric(source.nodes @ motion[:3, :3].T) @ basis
-    precision = _precision(misfits, of_source @ basis, of_target @ basis)
-    squares, axes = eigh(travel, precision + travel / (_WIDEST_CELLS * source.surface.cell) ** 2)
-    return Refined(motion, basis @ axes, np.sqrt(squares.clip(0)))
+    metric = _travel_metric(source.nodes @ motion[:3, :3].T)
+    travel, precision = basis.T @ metric @ basis, _precision(misfits, jacobian @ basis, noise @ basis)
+    squares, axes = _eigh(travel, precision + travel / (_WIDEST_CELLS * source.surface.cell) ** 2)
+    return Refined(motion, basis @ axes, np.sqrt(squares.clip(0)), metric)
 
 
 def slide(source: Seabed, target: Seabed, pose: Refined, axis: int, distance: float) -> np.ndarray:
     """The best motion that lies ``distance`` away along one of the pose's axes."""
-    motion = pose.target_from_source.copy()
-    _advance(motion, pose.axes[:, axis] * distance / pose.doubts[axis])
-    return _refine(source, target, motion, np.delete(pose.axes, axis, 1).copy())
+    motion = advanced(pose.target_from_source, pose.axes[:, axis] * distance / pose.doubts[axis])
+    return _descend(source, target, motion, np.delete(pose.axes, axis, 1))[0]
 
 
 def _travel_metric(arms: np.ndarray) -> np.ndarray:
@@ -57,78 +56,99 @@ def _travel_metric(arms: np.ndarray) -> np.ndarray:
     return metric
 
 
-def _precision(misfits: np.ndarray, of_source: np.ndarray, of_target: np.ndarray) -> np.ndarray:
-    """The inverse covariance. Noise tilts every node like relief, so only shared slopes count."""
-    weights = _robust_weights(misfits)
-    both, noise = (of_source + of_target) / 2, (of_source - of_target) / 2
-    total = (both.T * weights) @ both
+def shared_information(
+    jacobian: np.ndarray, noise: np.ndarray, weights: np.ndarray, power: float = 1
+) -> np.ndarray:
+    """Gauss-Newton's matrix, less what noise adds to it: noise tilts every normal, just as relief does."""
+    total = (jacobian.T * weights) @ jacobian
     total += 1e-9 * total[2, 2] * np.eye(len(total))
-    noise_shares, directions = eigh((noise.T * weights) @ noise, total)
+    noise_shares, directions = _eigh((noise.T * weights) @ noise, total)
     # The margin is two deviations of the noise's own energy.
-    real_shares = (1 - noise_shares * (1 + 4 * np.sqrt(_NODES_PER_SAMPLE / len(misfits)))).clip(0)
-    root = total @ directions * real_shares
+    real_shares = (1 - noise_shares * (1 + 4 * np.sqrt(_NODES_PER_SAMPLE / len(weights)))).clip(0)
+    root = total @ directions
+    return root * real_shares**power @ root.T
+
+
+def _eigh(matrix: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The generalised problem. SciPy's checks take longer than its solution at this size."""
+    whiten = np.linalg.inv(np.linalg.cholesky(metric))
+    values, vectors = np.linalg.eigh(whiten @ matrix @ whiten.T)
+    return values, whiten.T @ vectors
+
+
+def _precision(misfits: np.ndarray, jacobian: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    weights = _robust_weights(misfits)[0]
     # Misfit well above the noise comes from tide, refraction or drift, and does not average out.
     variance = max(np.mean(weights * misfits**2), 1.0)
     systematic = max(variance - 2, 0.0) * len(misfits) / _SYSTEMATIC_SAMPLES
-    return root @ root.T / (_NODES_PER_SAMPLE * variance + systematic)
+    return shared_information(jacobian, noise, weights, 2) / (_NODES_PER_SAMPLE * variance + systematic)
 
 
-@njit(cache=True)
 def linearise(
     source: Seabed, target: Seabed, motion: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Misfits of the shared nodes, and their Jacobians by each cloud's slopes, all in noise deviations."""
-    misfits, jacobians = np.empty(len(source.nodes)), np.empty((2, len(source.nodes), 6))
-    arms = source.nodes @ np.ascontiguousarray(motion[:3, :3].T)
+    """The shared nodes' misfits, their Jacobian, and half of how it differs between the clouds' slopes.
+
+    All are in noise deviations.
+    """
+    table = np.empty((len(source.nodes), 13))
+    table = table[: _fill_rows(source.nodes, source.planes, *target.surface, motion, table)]
+    return table[:, 0], table[:, 1:7], table[:, 7:]
+
+
+@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def _fill_rows(
+    nodes: np.ndarray,
+    own: np.ndarray,
+    planes: np.ndarray,
+    corner: np.ndarray,
+    cell: float,
+    m: np.ndarray,
+    out: np.ndarray,
+) -> int:
     count = 0
-    for node in range(len(arms)):
-        x, y, z = arms[node, 0], arms[node, 1], arms[node, 2]
-        height, slope_x, slope_y, variance = plane_at(target.surface, x + motion[0, 3], y + motion[1, 3])
-        if np.isnan(height):
+    for node in range(len(nodes)):
+        a, b, c = nodes[node, 0], nodes[node, 1], nodes[node, 2]
+        x, y = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c, m[1, 0] * a + m[1, 1] * b + m[1, 2] * c
+        u, v = (x + m[0, 3] - corner[0]) / cell, (y + m[1, 3] - corner[1]) / cell
+        height, slope_x, slope_y, variance = plane_at(planes, u, v, cell)
+        if height != height:
             continue
-        weight = 1 / np.sqrt(variance + source.planes[node, VARIANCE])
-        misfits[count] = weight * (z + motion[2, 3] - height)
-        own_x, own_y = source.planes[node, SLOPE_X], source.planes[node, SLOPE_Y]
-        turned_x = motion[0, 0] * own_x + motion[0, 1] * own_y - motion[0, 2]
-        turned_y = motion[1, 0] * own_x + motion[1, 1] * own_y - motion[1, 2]
-        for cloud, (east, north) in enumerate(((turned_x, turned_y), (slope_x, slope_y))):
-            row = (-east, -north, 1.0, y + z * north, -x - z * east, y * east - x * north)
-            for axis in range(6):
-                jacobians[cloud, count, axis] = weight * row[axis]
+        z, weight = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c, (variance + own[node, VARIANCE]) ** -0.5
+        out[count, 0] = weight * (z + m[2, 3] - height)
+        own_x = m[0, 0] * own[node, SLOPE_X] + m[0, 1] * own[node, SLOPE_Y] - m[0, 2]
+        own_y = m[1, 0] * own[node, SLOPE_X] + m[1, 1] * own[node, SLOPE_Y] - m[1, 2]
+        for first, sign in ((1, 1), (7, -1)):
+            east, north = -weight * (own_x + sign * slope_x) / 2, -weight * (own_y + sign * slope_y) / 2
+            up = weight * (1 + sign) / 2
+            out[count, first], out[count, first + 1], out[count, first + 2] = east, north, up
+            out[count, first + 3], out[count, first + 4] = y * up - z * north, z * east - x * up
+            out[count, first + 5] = x * north - y * east
         count += 1
-    return misfits[:count], jacobians[0, :count], jacobians[1, :count]
+    return count
 
 
-@njit(cache=True)
-def _robust_weights(misfits: np.ndarray) -> np.ndarray:
-    """Cauchy's, at a width that shrinks with the misfit until it meets the noise."""
-    return 1 / (1 + (misfits / (3 * max(np.abs(misfits).mean(), 0.8))) ** 2)
+def _robust_weights(misfits: np.ndarray) -> tuple[np.ndarray, float]:
+    """Cauchy's, at a width that shrinks with the misfit until it meets the noise; and the mean misfit."""
+    typical = float(np.abs(misfits).sum()) / len(misfits)
+    return 1 / (1 + (misfits / (3 * max(typical, 0.8))) ** 2), typical
 
 
-@njit(cache=True)
-def _refine(source: Seabed, target: Seabed, motion: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Improve ``motion`` in place, by steps along the columns of ``basis``."""
+def _descend(
+    source: Seabed, target: Seabed, motion: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The motion after steps along the columns of ``basis``, and the last linearisation."""
+    ridge = 1e-6 * np.eye(basis.shape[1])
     for _ in range(_ITERATIONS):
-        misfits, of_source, of_target = linearise(source, target, motion)
+        misfits, jacobian, noise = linearise(source, target, motion)
         if len(misfits) < MIN_SHARED_NODES:
             break
-        jacobian = (of_source + of_target) / 2
-        weighted = jacobian.T * _robust_weights(misfits)
-        normal = basis.T @ (weighted @ jacobian) @ basis + 1e-6 * np.eye(basis.shape[1])
-        gradient = basis.T @ (weighted @ misfits)
-        step = -np.linalg.solve(normal, gradient)
-        _advance(motion, basis @ step)
+        (weights, typical), along = _robust_weights(misfits), jacobian @ basis
+        weighted = along.T * weights
+        gradient = weighted @ misfits
+        step = -np.linalg.solve(weighted @ along + ridge, gradient)
+        motion = advanced(motion, basis @ step)
         # The step is a small part of one deviation. That of a fit which is far worse than the noise is large.
-        if -(step * gradient).sum() < 0.02 * max(np.abs(misfits).mean(), 1.0) ** 4:
+        if -step @ gradient < 0.05 * max(typical, 1.0) ** 4:
             break
-    return motion
-
-
-@njit(cache=True)
-def _advance(motion: np.ndarray, step: np.ndarray) -> None:
-    """The turn is Cayley's: exactly orthogonal, and the exponential map to second order."""
-    x, y, z = step[3:] / 2
-    skew = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-    turn = np.eye(3) + 2 / (1 + x * x + y * y + z * z) * (skew + skew @ skew)
-    motion[:3, :3] = turn @ np.ascontiguousarray(motion[:3, :3])
-    motion[:3, 3] += step[:3]
+    return motion, misfits, jacobian, noise

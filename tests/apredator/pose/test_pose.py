@@ -47,10 +47,10 @@ def test_the_jacobians_equal_finite_differences(axis):
     source.planes[:, 3] = 1  # A constant noise, so that only the geometry varies.
     step, nudge = 1e-6 * np.eye(6)[axis], np.eye(4)
     nudge[:3, :3], nudge[:3, 3] = Rotation.from_rotvec(step[3:]).as_matrix(), step[:3]
-    misfits, *jacobians = linearise(source, target, np.eye(4))
+    misfits, mean, half_difference = linearise(source, target, np.eye(4))
     expected = (linearise(source, target, nudge)[0] - misfits) / 1e-6
     assert len(misfits) > 30
-    for jacobian in jacobians:
+    for jacobian in (mean + half_difference, mean - half_difference):
         np.testing.assert_allclose(jacobian[:, axis], expected, atol=0.02 * np.abs(expected).max())
 
 
