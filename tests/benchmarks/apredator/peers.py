@@ -1,6 +1,5 @@
-"""The methods that A-Predator is measured against. Only KISS-Matcher can refuse."""
+"""The methods that A-Predator is measured against. Neither can refuse."""
 
-import kiss_matcher
 import numpy as np
 import small_gicp
 from scipy import fft
@@ -10,7 +9,6 @@ from tp3d_apredator.geometry.transforms import move, rigid
 GRID = 2.5
 YAW_STEP = 1.5
 MIN_SHARED_CELLS = 100
-KISS_VOXEL = 3.0
 
 
 def gicp(source, target, start=None, reach=10.0, **_bounds):
@@ -24,21 +22,6 @@ def gicp(source, target, start=None, reach=10.0, **_bounds):
         max_iterations=50,
         num_threads=1,
     ).T_target_source
-
-
-def kiss(source, target, **_bounds):
-    """KISS-Matcher: FPFH, graph pruning and a robust fit, here for yaw alone; then GICP."""
-    config = kiss_matcher.KISSMatcherConfig(
-        voxel_size=KISS_VOXEL, use_quatro=True, enable_noise_bound_clamping=False
-    )
-    found = kiss_matcher.KISSMatcher(config).estimate(
-        *(cloud.astype(np.float32) for cloud in (source, target))
-    )
-    if not found.valid:
-        return None
-    start = rigid(shift=found.translation)
-    start[:3, :3] = found.rotation
-    return gicp(source, target, start, reach=GRID)
 
 
 def misfit_search(source, target, max_shift=None, max_yaw=None):

@@ -4,20 +4,19 @@ python -m tests.benchmarks.apredator.robustness [SONAR_FOLDER]   # without it, t
 """
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.stats import chi2
 
-from tests.benchmarks.apredator.recall import print_table, saved_rows, seabed_groups
+from tests.benchmarks.apredator.recall import seabed_groups
+from tests.benchmarks.apredator.rows import print_table, saved_rows
 from tp3d_apredator import register
 from tp3d_apredator.data.pairs import JITTER, Protocol
 from tp3d_apredator.evaluation.cases import terrain_cases
 from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
 
-ROWS = Path(__file__).with_name("robustness.csv")
 FRAMES = {
     "as it is": np.eye(4),
     "scaled by 0.02": np.diag([0.02, 0.02, 0.02, 1]),
@@ -85,7 +84,7 @@ def measure(folder):
 
 
 if __name__ == "__main__":
-    rows = saved_rows(ROWS, measure)
+    rows = saved_rows("robustness", measure)
     table = summarise(rows.dropna(subset="variant"), ["variant", "kind"]).drop(
         columns=["pairs", "refused", "seconds"]
     )
