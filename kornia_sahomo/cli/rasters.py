@@ -21,6 +21,7 @@ def coregister(
     images: Annotated[list[Path], typer.Argument(help="The scenes to correct.")],
     reference: Annotated[Path, typer.Argument(help="A georeferenced image of the same ground.")],
     out: Annotated[Path, typer.Option(help="The .tif file to write, or a folder for several images.")],
+    dem: Annotated[Path | None, typer.Option(help="The ground's heights, for an image with RPCs.")] = None,
     keep_pixels: Annotated[
         bool, typer.Option("--keep-pixels", help="Correct only the georeferencing, and resample nothing.")
     ] = False,
@@ -53,6 +54,7 @@ def coregister(
         images,
         reference,
         out,
+        dem=dem,
         keep_pixels=keep_pixels,
         resampling=resampling,
         image_bands=image_bands,

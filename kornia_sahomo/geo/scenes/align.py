@@ -1,7 +1,7 @@
 """Finding a scene on its reference: from its georeferencing, or else by the search."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,7 +23,8 @@ _PICTURE_SIDE = 1000  # px
 
 @dataclass(frozen=True, eq=False)
 class Alignment(Refined):
-    kept: bool  # whether the file's georeferencing is the origin; otherwise the search's affine map is
+    useful: bool  # whether the file's georeferencing is right but for a shift and a slight bend
+    kept: bool  # whether it is the model's origin; otherwise an affine map is
     overview: tuple[np.ndarray, np.ndarray]  # of the reference there, and `reference_from_overview`
 
 
@@ -42,14 +43,20 @@ def align(stated: Georeferencing, keep_pixels: bool, model: SAHomo | None) -> Al
         bend = (
             np.ptp(stated.on(rough.grid).places - rough.places, axis=(1, 2)).max() if stated.kind else np.inf
         )
-        kept = bool(bend < _MOST_BENT * np.ptp(rough.places, axis=(1, 2)).max())
+        useful = bool(bend < _MOST_BENT * np.ptp(rough.places, axis=(1, 2)).max())
+        kept = useful and (stated.mendable or not keep_pixels)
         richest: Model = (
             "field" if not keep_pixels else "shift" if kept and stated.kind == "rpcs" else "affine"
         )
         origin = stated.on if kept else projective(rough.affine)
         if (refined := refine(fixed, moving, box, guess, origin, richest=richest)) is None:
             return None
-        found = Alignment(**vars(refined), kept=kept, overview=fixed.overview(box, _PICTURE_SIDE))
+        if useful and not kept:  # the error before is still that of the file
+            gaps = geometry.transform(rough.affine, refined.points) - stated.pixels_at(refined.points)
+            refined = replace(refined, before=refined.before + np.linalg.solve(rough.jacobian, gaps.T).T)
+        found = Alignment(
+            **vars(refined), useful=useful, kept=kept, overview=fixed.overview(box, _PICTURE_SIDE)
+        )
         moved = np.median(refined.warp.on(rough.grid).places - rough.places, axis=(1, 2))
         moved = np.linalg.solve(rough.jacobian, moved)
         if again and abs(moved).max() > margin / 2:  # some of the scene may lie outside the box

@@ -1,6 +1,6 @@
 """Where a scene's file says that it lies, and how to mend that."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from affine import Affine
@@ -9,6 +9,7 @@ from rasterio.rpc import RPC
 from rasterio.transform import GCPTransformer, RPCTransformer
 
 from kornia_sahomo import geometry
+from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo.dense.warp import Grid, Warp
 from kornia_sahomo.geo.earth import (
     GDAL_FROM_PIXELS,
@@ -21,15 +22,23 @@ from kornia_sahomo.geo.earth import (
 from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.raster import Raster, reading
 
+if TYPE_CHECKING:
+    from kornia_sahomo.geo.terrain import Dem
+
 
 class Georeferencing:
-    """`kind` is "transform", "gcps", "rpcs" or None. One without a CRS is taken to be in the reference's."""
+    """`kind` is "transform", "gcps", "rpcs" or None. One without a CRS is taken to be in the reference's.
 
-    def __init__(self, image: Raster, reference: Reference) -> None:
-        self.image, self.reference, dataset = image, reference, image.dataset
+    RPCs meet the ground on the `dem`, or else at their own mean height.
+    """
+
+    def __init__(self, image: Raster, reference: Reference, dem: Dem | None) -> None:
+        self.image, self.reference, self.dem, dataset = image, reference, dem, image.dataset
         self.kind, self._height, crs = None, 0.0, None
         with reading(image.path):
-            if not (dataset.transform.is_identity or dataset.transform.is_degenerate):
+            if dem and not dataset.rpcs:
+                raise InputError(f"{image.path} has no RPCs, so a DEM is of no use to it")
+            if not (dem or dataset.transform.is_identity or dataset.transform.is_degenerate):
                 self.kind, crs = "transform", dataset.crs
             elif dataset.rpcs:
                 self.kind, self._height, crs = "rpcs", dataset.rpcs.height_off, LONLAT
@@ -38,11 +47,20 @@ class Georeferencing:
         self.crs = crs or reference.crs
         steps = np.linspace(0, 1, 9)
         rim = [(x, y) for x in steps for y in steps if {x, y} & {0, 1}] * np.array(image.size) - 0.5
-        self._rim = self._convert(rim, to_map=True) if self.kind else rim * np.nan
         # The image's edge, in the reference's pixels. It is NaN if the file does not say.
-        self.outline = reference.pixels_at(self._rim, self.crs) if self.kind else self._rim
+        self.outline = rim * np.nan
+        for _ in range(3 if dem else 1 if self.kind else 0):
+            on_map = self._convert(rim, self._heights(self.outline), to_map=True)
+            self.outline, self._easting = reference.pixels_at(on_map, self.crs), on_map[:, 0].mean()
 
-    def _convert(self, points: np.ndarray, to_map: bool) -> np.ndarray:
+    def _heights(self, in_reference: np.ndarray) -> np.ndarray:
+        if not (self.dem and np.isfinite(in_reference).all()):
+            return np.full(len(in_reference), self._height)
+        ground = self.reference.ground_at(in_reference.mean(axis=0).clip(0, self.reference.size))
+        points = ground.from_map(geometry.transform(self.reference.map_from_pixels, in_reference))
+        return self.dem.around(points, ground).heights(points)
+
+    def _convert(self, points: np.ndarray, heights: np.ndarray, to_map: bool) -> np.ndarray:
         dataset = self.image.dataset
         if self.kind == "transform":
             matrix = map_from_pixels(dataset.transform)
@@ -51,7 +69,6 @@ class Georeferencing:
             reading(self.image.path),
             RPCTransformer(dataset.rpcs) if self.kind == "rpcs" else GCPTransformer(dataset.gcps[0]) as model,
         ):
-            heights = np.full(len(points), self._height)
             if to_map:
                 return np.transpose(model.xy(*points.T[::-1] + 0.5, heights, offset="ul"))
             return np.transpose(model.rowcol(*points.T, heights, op=np.positive))[:, ::-1] - 0.5
@@ -61,7 +78,13 @@ class Georeferencing:
         on_map = geometry.transform(self.reference.map_from_pixels, in_reference)
         if self.crs != self.reference.crs:
             on_map = reprojected(on_map, self.reference.crs, self.crs)[:, :2]
-        return self._convert(beside(on_map, self.crs, self._rim[:, 0].mean()), to_map=False)
+        on_map = beside(on_map, self.crs, self._easting)
+        return self._convert(on_map, self._heights(in_reference), to_map=False)
+
+    @property
+    def mendable(self) -> bool:
+        """Without a DEM, the ground's height would pass for an error in RPCs, and go into them."""
+        return self.kind != "rpcs" or self.dem is not None
 
     def on(self, grid: Grid) -> Warp:
         return grid.mapped(self.pixels_at)

@@ -63,7 +63,8 @@ class SceneOutputs(Outputs):
                 self.write(names.sidecar, sidecar.read_bytes())
             self.check(names.scene)
             with self._ledger.open("ab") as ledger:
-                ledger.write(b"\n" + _entry_of(draft))
+                ledger.write(b"\n" + (entry := _entry_of(draft)))
+            self._written.add(entry)
 
 
 def _layout(image: Raster) -> dict[str, Any]:
@@ -75,7 +76,8 @@ def _layout(image: Raster) -> dict[str, Any]:
         "compress": "deflate",
         "zlevel": 1,
         "predictor": 3 if image.dtype.kind == "f" else 2,
-        "num_threads": "all_cpus",
+        # GDAL 3.12's threads print an error for each tile of a mask that several bands share.
+        "num_threads": 1 if image.dataset.nodata is None and image.dataset.count > 1 else "all_cpus",
         "bigtiff": "if_safer",
     }
 

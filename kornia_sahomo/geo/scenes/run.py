@@ -44,6 +44,7 @@ def coregister(  # type: ignore[misc]
     reference: PathLike,
     out: PathLike | None = None,
     *,
+    dem: PathLike | None = None,
     keep_pixels: bool = False,
     resampling: Resampling = "cubic",
     image_bands: Sequence[int] | None = None,
@@ -55,6 +56,7 @@ def coregister(  # type: ignore[misc]
 
     `out` is a .tif file, or a folder for a file an image. It gets every band on the reference's grid or, with
     `keep_pixels`, the image's own pixels with corrected georeferencing. Bands to match count from 1.
+    `dem` gives the heights of the ground to an image with RPCs.
 
     Several images give a list of results, and `report` is called with each as soon as it is known. Raises
     `InputError` for bad input, but one bad image of several is a result, whose status is `unreadable`.
@@ -66,10 +68,15 @@ def coregister(  # type: ignore[misc]
             f"the resampling must be one of {', '.join(get_args(Resampling))}, not {resampling!r}"
         )
     base = Reference(Path(reference), reference_bands)
-    folder, names = (None, {}) if out is None else _destinations(Path(out), paths, Path(reference))
+    terrain, shared = None, [Path(x) for x in (reference, dem) if x is not None]
+    if dem is not None:
+        from kornia_sahomo.geo.terrain import open_dem  # it takes SciPy, which is slow to import
+
+        terrain = open_dem(dem, base)
+    folder, names = (None, {}) if out is None else _destinations(Path(out), paths, shared)
 
     def correct(path: Path) -> Coregistration:
-        stated = Georeferencing(Raster(path, image_bands, MOST_PIXELS), base)
+        stated = Georeferencing(Raster(path, image_bands, MOST_PIXELS), base, terrain)
         with threadpool_limits(1, "blas"):  # its products are small, and its threads wait by spinning
             found = align(stated, keep_pixels, model)
             result = _result(path, found, base) if found else Coregistration(str(path), "refused", _REFUSAL)
@@ -101,7 +108,9 @@ def coregister(  # type: ignore[misc]
     return results[0] if alone else results
 
 
-def _destinations(out: Path, images: list[Path], reference: Path) -> tuple[SceneOutputs, dict[Path, Names]]:
+def _destinations(
+    out: Path, images: list[Path], shared: list[Path]
+) -> tuple[SceneOutputs, dict[Path, Names]]:
     if out.suffix.lower() in (".tif", ".tiff"):
         if len(images) != 1:
             raise InputError(f"{len(images)} images need a folder to go in, not the file {out}")
@@ -115,7 +124,7 @@ def _destinations(out: Path, images: list[Path], reference: Path) -> tuple[Scene
             for n, x in enumerate(images, 1)
         ]
     names = dict(zip(images, map(Names.of, scenes), strict=True))
-    inputs = chain(*(files_of(x) for x in (reference, *images) if x.is_file()))
+    inputs = chain(*(files_of(x) for x in (*shared, *images) if x.is_file()))
     return SceneOutputs(out, chain(*names.values()), inputs), names
 
 
@@ -125,7 +134,7 @@ def _result(path: Path, found: Alignment, reference: Reference) -> Coregistratio
         str(path),
         "aligned",
         model=found.model if found.kept or found.model == "field" else "affine",
-        error_before=before if found.kept else None,
+        error_before=before if found.useful else None,
         error_after=after,
         pixel_m=float(np.sqrt(abs(np.linalg.det(reference.metres_from_pixels(found.points.mean(axis=0)))))),
         coverage=found.share,

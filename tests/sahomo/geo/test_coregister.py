@@ -61,10 +61,11 @@ def test_a_bent_and_clouded_scene_is_corrected_under_its_cloud_too(reference):
     assert cv2.imread(reference.with_name("out.shifts.png")).std() > 10
 
 
-def test_an_aligned_scene_keeps_every_value(reference):
+def test_an_aligned_scene_keeps_every_value(reference, capfd):
     result = corrected(reference)
     assert result.model == "none" and result.error_after == result.error_before
     assert np.array_equal(read(result.out), SCENE.transpose(2, 0, 1))
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -117,15 +118,15 @@ def test_another_crs_and_resolution(reference, crs, resolution):
     )
 
 
-def rpcs():
-    """A view from straight above, whose georeferencing is `OFF`."""
+def rpcs(lean=0):
+    """Georeferencing that is `OFF` at height zero. Each metre above that is `lean` px further right."""
     middle, right, below = (
         np.array(lonlat(5.25 + x, y - 3.5)) for x, y in ((256, 256), (257, 256), (256, 257))
     )
     across, down = np.linalg.inv(np.column_stack([right - middle, below - middle])) * 0.01 / 256
     ground = {"long_off": middle[0], "lat_off": middle[1], "long_scale": 0.01, "lat_scale": 0.01}
     terms = {
-        "samp_num_coeff": [0, *across],
+        "samp_num_coeff": [0, *across, lean * 500 / 256],
         "line_num_coeff": [0, *down],
         "samp_den_coeff": [1],
         "line_den_coeff": [1],
@@ -155,17 +156,32 @@ GEOREFERENCING = {
 def test_each_kind_of_georeferencing_is_a_start_and_can_be_mended_alone(reference, kind):
     assert np.median(left(corrected(reference, **GEOREFERENCING[kind]))) < 0.08
     result = corrected(reference, keep_pixels=True, **GEOREFERENCING[kind])
-    assert result.model == ("affine" if kind == "turned" else "shift")
+    assert result.model == ("affine" if kind in ("turned", "rpcs") else "shift")
+    assert result.error_before == pytest.approx(np.hypot(5.25, 3.5), abs=0.1) or kind == "turned"
     with rasterio.open(result.out) as out:
         assert np.array_equal(out.read(), SCENE.transpose(2, 0, 1))
-        if kind == "rpcs":
-            found = RPCTransformer(out.rpcs).rowcol(*lonlat(400, 100), op=float)[::-1]
-        elif kind == "gcps":
+        if kind == "gcps":
             found = GCPTransformer(out.gcps[0]).rowcol(*GRID @ (400, 100), op=float)[::-1]
         else:
             found = ~out.transform @ GRID @ (400, 100)
             assert (out.transform[:2] == GRID[:2]) == (kind == "transform")
+        assert kind != "rpcs" or out.rpcs.samp_off == 255.5
     assert found == pytest.approx((400, 100), abs=0.08)
+
+
+def test_rpcs_are_mended_on_a_dem(reference):
+    heights = np.float32(400 + 100 * np.sin(np.indices((512, 512))[0] / 20))
+    options = {"dem": write_raster(reference.with_name("dem.tif"), heights), "image_bands": [1]}
+    scene, layout = bent(SCENE, lambda x, y: (-heights / 20, 0)), {"transform": None, "crs": None}
+    image = write_raster(reference.with_name("image.tif"), scene, **layout, rpcs=rpcs(1 / 20))
+    result = coregister(image, reference, reference.with_name("out.tif"), **options)
+    assert np.median(left(result)) < 0.25
+    result = coregister(image, reference, reference.with_name("out.tif"), keep_pixels=True, **options)
+    with rasterio.open(result.out) as out:
+        found = RPCTransformer(out.rpcs).rowcol(*lonlat(400, 100), zs=400, op=float)[::-1]
+    assert result.model == "shift" and found == pytest.approx((420, 100), abs=0.1)
+    with pytest.raises(InputError, match="has no RPCs"):
+        coregister(reference, reference, **options)
 
 
 @pytest.mark.parametrize("pixels", [60, 30_000])
