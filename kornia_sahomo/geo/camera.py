@@ -17,6 +17,7 @@ from kornia_sahomo.geometry import Size
 
 OWN, SHARED = 8, 6
 MOST_LEAN = 8.0  # m along the ground for each metre down, which is 7 degrees below the horizon
+_TRUNCATION = 0.02  # of the squared distortion: 2 px in the corners of a lens that bends them by 270
 _POWERS = np.array([x for x in product(range(4), repeat=3) if sum(x) < 4])
 
 
@@ -184,6 +185,11 @@ class Pinhole:
         linear, centre = self._pixels_from_lens
         ideal = self.lens.undistort((pixels - centre) @ np.linalg.inv(linear)) / np.exp(self.lens.values[0])
         return np.column_stack([ideal, np.ones(len(pixels))])
+
+    def misfit(self, pixels: np.ndarray) -> np.ndarray:
+        """Pixels by which a real lens may depart from the model, whose omitted terms grow with the rest."""
+        bent = self.directions(pixels)[:, :2] * self.lens.focal - (pixels - self._pixels_from_lens[1])
+        return _TRUNCATION * np.vecdot(bent, bent) / _middle_and_radius(self.size)[1]
 
     def rays(self, pixels: np.ndarray) -> Rays:
         """Those near or above the horizon are bent down to `MOST_LEAN`."""

@@ -47,9 +47,7 @@ class Location:
     probability: float | None = None  # the chance that the best place found is right
     placed_by: str | None = None  # "map", or "neighbours" if it was placed only through them
     neighbours: tuple[str, ...] = ()  # the frames that it is linked to
-    relief_m: float | None = (
-        None  # about how much of `error_m` is from unknown heights; zero if under a pixel
-    )
+    relief_m: float | None = None  # the part of `error_m` from unknown heights; zero if under a pixel
     pose: Pose | None = field(default=None, repr=False)
     projection: dict[str, Any] | None = field(default=None, repr=False)  # what `to_map` needs
 

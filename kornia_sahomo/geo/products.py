@@ -20,17 +20,15 @@ from kornia_sahomo.errors import InputError
 from kornia_sahomo.geo.camera import pixel_grid
 from kornia_sahomo.geo.earth import GDAL_FROM_PIXELS
 from kornia_sahomo.geo.flight.site import Site
-from kornia_sahomo.geo.projection import Planar, Projection, projection_from, remapping
+from kornia_sahomo.geo.projection import Projection, projection_from, remapping
 from kornia_sahomo.geo.query import open_frame
 from kornia_sahomo.geo.reference import Reference
 from kornia_sahomo.io.raster import Raster, gdal_settings
 
 _TILE = 256
 _COMPRESSION = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
-_OUTLINE, _MOST_GROWTH = (
-    33,
-    6,
-)  # points along each side that bound a footprint; its area, over the long side squared
+_OUTLINE = 33  # points along each side that bound a footprint
+_MOST_GROWTH = 6  # of the warped frame's area, over the square of the frame's long side
 _CONTROL_POINTS = 5  # along each side: enough for GDAL's cubic to follow a tilt
 
 
@@ -48,33 +46,19 @@ def encode_products(
     return warped, encode_control_points(frame, site.reference, projection), sidecar
 
 
-def _of_stored_pixels(
-    frame: Raster, reference: Reference, placed: Projection | np.ndarray
-) -> tuple[Projection, np.ndarray]:
-    """And `stored_from_frame`. A matrix is `reference_from_stored`."""
-    if isinstance(placed, np.ndarray):
-        return Planar(reference.map_from_pixels @ placed), np.eye(3)
-    return placed, frame.exif.stored_from_upright(frame.size)[0]
-
-
 def encode_warped(
-    frame: Raster, values: np.ndarray, reference: Reference, placed: Projection | np.ndarray
+    frame: Raster, values: np.ndarray, reference: Reference, projection: Projection
 ) -> tuple[bytes, bytes]:
     """Every band along the reference's axes, at the frame's own resolution, by the nearest pixel.
 
     Returns a GeoTIFF and its sidecar, which is empty unless the CRS is one that GeoTIFF cannot hold.
     """
-    projection, stored_from_frame = _of_stored_pixels(frame, reference, placed)
-    on_map = projection.to_map(
-        geometry.transform(np.linalg.inv(stored_from_frame), pixel_grid(frame.size, _OUTLINE))
-    )
+    stored_from_frame, size = frame.exif.stored_from_upright(frame.size)
+    on_map = projection.to_map(pixel_grid(size, _OUTLINE))
     outline = geometry.transform(np.linalg.inv(reference.map_from_pixels), on_map[:, :2])
-    across, down = (
-        np.gradient(outline.reshape(_OUTLINE, _OUTLINE, 2) @ [1, 1j], axis=axis) for axis in (1, 0)
-    )
-    pitch = np.sqrt(
-        np.exp(np.log(np.abs((across.conj() * down).imag) + 1e-30).mean()) / np.prod(frame.size)
-    ) * (_OUTLINE - 1)
+    down, across = np.gradient(outline.reshape(_OUTLINE, _OUTLINE, 2) @ [1, 1j])
+    areas = np.abs((across.conj() * down).imag) * (_OUTLINE - 1) ** 2 / np.prod(size)  # of a pixel
+    pitch = np.sqrt(np.median(areas))
     pitch = max(pitch, np.sqrt(np.ptp(outline, axis=0).prod() / _MOST_GROWTH / max(frame.size) ** 2))
     width, height = np.round(np.ptp(outline, axis=0) / pitch).clip(1).astype(int).tolist()
     reference_from_out = geometry.translation(*outline.min(axis=0) + 0.5) @ geometry.scaling(pitch)
@@ -143,9 +127,9 @@ def describe_bands(source: rasterio.DatasetReader, out: rasterio.io.DatasetWrite
         setattr(out, name, getattr(source, name))
 
 
-def encode_control_points(frame: Raster, reference: Reference, placed: Projection | np.ndarray) -> bytes:
+def encode_control_points(frame: Raster, reference: Reference, projection: Projection) -> bytes:
     """A VRT of the frame's own file, with a grid of ground control points in place of any georeferencing."""
-    projection, stored_from_frame = _of_stored_pixels(frame, reference, placed)
+    stored_from_frame = frame.exif.stored_from_upright(frame.size)[0]
     stored = pixel_grid(frame.size, _CONTROL_POINTS)
     on_map = projection.to_map(geometry.transform(np.linalg.inv(stored_from_frame), stored))
     points = np.hstack([stored[:, ::-1] + 0.5, on_map]).tolist()

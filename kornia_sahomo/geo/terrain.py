@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from rasterio.enums import Resampling
 from scipy import ndimage
@@ -22,7 +21,7 @@ _LONGEST, _SNAP = 1024, 64  # cells: across a window; that its edges snap to, so
 _HEIGHTS = -12_000, 9_000  # m; beyond them lie nodata values that a file does not declare
 _VOIDS = -9999, -32767, -32768
 _SLOPE = 0.2  # by which the ground may depart from the nearest known height
-_MOST_STEPS = 400
+_MOST_STEPS = 2000
 
 
 class Grid(NamedTuple):
@@ -59,7 +58,11 @@ class Surface:
 
     def doubt(self, points: np.ndarray, side: float) -> np.ndarray:
         """Metres by which a height may be out, for want of data, under a frame `side` metres across."""
-        return np.zeros(len(points)) if self.gaps is None else _SLOPE * self.gaps.at(points).clip(0, side / 2)
+        if self.gaps is None:
+            return np.zeros(len(points))
+        cells = geometry.transform(self.gaps.cells_from_ground, points[:, :2]) + 0.5
+        beyond = np.hypot(*(cells - cells.clip(0, geometry.size_of(self.gaps.values))).T) * self.gaps.cell
+        return _SLOPE * (self.gaps.at(points) + beyond).clip(0, side / 2)
 
     def lifted(self, points: np.ndarray) -> np.ndarray:
         return np.column_stack([points, self.heights(points)])
@@ -79,11 +82,9 @@ class Surface:
             under = self.heights(points.reshape(-1, 2)).reshape(len(some), len(open_)) >= levels[some, None]
             met = under.any(axis=0)
             first = some[under[:, met].argmax(axis=0)] if met.any() else some[:0]
-            above[open_[met]], below[open_[met]], open_ = (
-                levels[(first - 1).clip(0)],
-                levels[first],
-                open_[~met],
-            )
+            above[open_[met]], below[open_[met]] = levels[(first - 1).clip(0)], levels[first]
+            if not len(open_ := open_[~met]):
+                break
         clear, sunk = (x - self.heights(rays.at(x)) for x in (above, below))
         for _ in range(5):  # false position
             height = below + (above - below) * (-sunk / np.maximum(clear - sunk, 1e-12)).clip(0, 1)
@@ -157,10 +158,7 @@ class Dem(GeoRaster):
             distances, nearest = ndimage.distance_transform_edt(~known, return_indices=True)
             heights = heights[tuple(nearest)]
         layer = Grid(heights.astype(np.float32), cells_from_ground)
-        # A rim that is far from any height stands for all that lies beyond the window.
-        rimmed = cv2.copyMakeBorder(distances.astype(np.float32), *[2] * 4, cv2.BORDER_REPLICATE) * layer.cell
-        rimmed[[0, -1]] = rimmed[:, [0, -1]] = max(width, height) * layer.cell
-        return Surface((layer,), Grid(rimmed, geometry.translation(2, 2) @ cells_from_ground))
+        return Surface((layer,), layer._replace(values=np.float32(distances * layer.cell)))
 
 
 def open_dem(path: str | os.PathLike[str] | None, reference: GeoRaster) -> Dem | None:

@@ -20,10 +20,8 @@ class Url:
     """It prints without its query, which may hold a token."""
 
     address: str = field(repr=False)
-    # No sidecars are looked for, and only GET is sent: a signed address allows nothing else.
     GDAL_OPTIONS: ClassVar[dict[str, object]] = {
-        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
-        "CPL_VSIL_CURL_USE_HEAD": False,
+        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",  # no sidecars are looked for
         "GDAL_HTTP_CONNECTTIMEOUT": _PATIENCE,
         "GDAL_HTTP_LOW_SPEED_TIME": _PATIENCE,
         "GDAL_HTTP_LOW_SPEED_LIMIT": 1,

@@ -9,66 +9,23 @@ where d is how the gap changes with height. Each link, and each frame's ties, ha
 roughness, which are estimated too. So a false link weighs nothing, and trees weigh only across d.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.camera import OWN, SHARED, Camera, Lens, Pinhole, cross_matrix, inverted, side_of
-from kornia_sahomo.geo.earth import Ground
+from kornia_sahomo.geo.camera import OWN, SHARED, Lens, Pinhole, inverted, side_of
+from kornia_sahomo.geo.flight.block import MAP, SAMPLES, Block, Posterior
 from kornia_sahomo.geo.flight.match_frames import NOISE
+from kornia_sahomo.geo.flight.priors import TAILS, camera_priors, shared_priors
 from kornia_sahomo.geo.flight.relief import Relief
 from kornia_sahomo.geo.flight.site import Site
-from kornia_sahomo.geo.tags import CameraTags
 
-MAP = -1  # stands for the second frame of a tie
-SAMPLES = 48  # of the posterior
-_EACH = OWN + SHARED
-_TAILS = 4.0  # degrees of freedom of every residual's Student-t law
 _MOST_STEPS, _SETTLED = 25, 3e-4  # the latter is a movement of the matches, as a share of a footprint
 _BROKEN = 0.03, 0.3  # an excess, and a usual gap, as shares of a footprint
-_GPS, _GPS_OFFSET, _DATUM = (
-    (2.5, 2.5, 1.0),
-    5.0,
-    50.0,
-)  # m: a position's own error; a flight's against the map and the DEM
-_GIMBAL, _UPRIGHT = 0.02, 0.4  # radians that the tilt may be from a gimbal's, or from straight down
 _UNMAPPED = 4.0  # m: the unevenness of the trees and buildings that a DEM may lack
-_AFFINITY = 0.002
-_RPC, _MAPPED = [1, 1, *[1e-3] * 4, 1e-4, 1e-4], [1] * 8  # how far a polynomial's correction may go
-
-
-class Posterior(NamedTuple):
-    """Of one frame. Samples are offsets from the estimate."""
-
-    samples: np.ndarray  # (OWN + SHARED, SAMPLES)
-    excess: float  # m
-    roughness: float
-    drift: float  # how far its middle may be out, as a share of its side
-    from_gps: float  # how far it is from its GPS position, likewise; NaN without one
-
-
-@dataclass
-class Block:
-    """Frames that share links or a lens. `matches` are keyed by two frames, or by one and `MAP`."""
-
-    ground: Ground
-    tags: dict[int, CameraTags]
-    lens_of: dict[int, int]  # the first frame that has the same
-    rpcs: set[int]
-    lenses: dict[int, Lens]
-    cameras: dict[int, Camera] = field(default_factory=dict)
-    matches: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
-    relief: Relief | None = None
-    # What the last adjustment found besides.
-    broken: set[tuple[int, int]] = field(default_factory=set)
-    posteriors: dict[int, Posterior] = field(default_factory=dict)
-    relief_samples: np.ndarray = field(default_factory=lambda: np.zeros((0, SAMPLES)))
-    gps_offset: np.ndarray = field(default_factory=lambda: np.zeros(3))  # the GPS's positions less ours
+_SHARED = 0.25  # of a tie's error, which others have too: they are of one map, by one network
 
 
 def adjust(site: Site, block: Block) -> Block:
@@ -88,14 +45,8 @@ def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_arr
     )
 
 
-def _robust(residuals: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-    """Roots of weights, for (frames, kinds) hints. A kind that is mostly wrong counts for less throughout."""
-    squares = np.square(residuals / deviations)
-    usual = [
-        np.median(x[given]) if given.sum() > 2 else 0
-        for x, given in zip(squares.T, np.isfinite(deviations).T, strict=True)
-    ]
-    return 1 / (deviations * np.sqrt(np.maximum(usual, 1) + squares / _TAILS))
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.square(values).sum() / max(len(values), 1)))
 
 
 class _Problem:
@@ -177,9 +128,8 @@ class _Problem:
         nodes, shares = self.relief.weights(self.points)
         rise = self.terrain + np.vecdot(self.relief.heights[nodes], shares) - self.points[:, 2]
         offsets, leans, measured = np.zeros((count, 2, 2)), np.zeros((count, 2, 2)), self.measured.copy()
-        by, by_height = np.zeros(
-            (2, count, 2, 2, _EACH)
-        )  # of the gap, by each end; and its change with height
+        # The gap's derivatives by each end's parameters, and their change with height.
+        by, by_height = np.zeros((2, count, 2, 2, OWN + SHARED))
         for camera, (rows, ends) in zip(self.cameras, self.seen, strict=True):
             found, by_point, by_parameters = camera.linearise(self.points[rows])
             to_ground, signs = inverted(by_point[..., :2]), (1 - 2 * ends)[:, None, None]
@@ -232,7 +182,7 @@ class _Problem:
             excess = self.excess[self.group, None, None] ** 2 * np.eye(2)
             information = inverted(measured + excess + variances[:, None, None] * outer)
             pulls = np.matvec(information, gaps)
-            weights, along = (_TAILS + 2) / (_TAILS + np.vecdot(gaps, pulls)), np.vecdot(parallax, pulls)
+            weights, along = (TAILS + 2) / (TAILS + np.vecdot(gaps, pulls)), np.vecdot(parallax, pulls)
             if remaining:
                 traces = information[:, 0, 0] + information[:, 1, 1]
                 self.excess = renewed(
@@ -242,41 +192,13 @@ class _Problem:
                 self.roughness = renewed(self.roughness, weights * along**2, room, self.unevenness / 3)
         return information, weights, -variances * along
 
-    def _hint_rows(self) -> tuple[list[sparse.csr_array], list[np.ndarray]]:
-        """What the metadata say, robustly, and what is usual where they say nothing."""
-        count = len(self.frames)
-        by, residuals, deviations = (
-            np.zeros((count, 8, _EACH + 3)),
-            np.zeros((count, 8)),
-            np.full((count, 8), np.inf),
-        )
-        for index, (frame, camera) in enumerate(zip(self.frames, self.cameras, strict=True)):
-            if not isinstance(camera, Pinhole):
-                by[index, :, :OWN], residuals[index] = np.eye(OWN), camera.correction
-                deviations[index] = _RPC if frame in self.block.rpcs else _MAPPED
-                continue
-            told, up = self.block.tags[frame].rotation, camera.rotation[:, 2]
-            by[index, :2, 6:8], by[index, 2:5, :3] = np.eye(2), -cross_matrix(up)
-            by[index, 5:] = np.hstack([camera.centre_by_parameters(), np.eye(3)])
-            tilt = up - ([0, 0, -1] if told is None else told[:, 2])
-            residuals[index] = *camera.affinity, *tilt, *camera.centre + self.offset - self.gps[index]
-            deviations[index] = *[_AFFINITY] * 2, *[_UPRIGHT if told is None else _GIMBAL] * 3, *_GPS
-        deviations[~np.isfinite(residuals)], residuals = np.inf, np.nan_to_num(residuals, posinf=0, neginf=0)
-        roots = _robust(residuals, deviations)
+    def _prior_rows(self) -> tuple[sparse.csr_array, np.ndarray]:
+        count, cameras = len(self.frames), dict(zip(self.frames, self.cameras, strict=True))
+        own, by = camera_priors(self.block, cameras, self.gps - self.offset)
+        shared, slopes = shared_priors(self.block, self.lens_keys, self.offset, bool(self.site.dem))
         columns = np.hstack([self.columns, np.tile(self.offset_at + np.arange(3), (count, 1))])
-
-        tags = [self.block.tags[key] for key in self.lens_keys]
-        shared = [
-            self.block.lenses[key].values - x.lens.values for key, x in zip(self.lens_keys, tags, strict=True)
-        ]
-        doubts = [x.lens_doubt for x in tags] + [(_GPS_OFFSET, _GPS_OFFSET, _DATUM if self.site.dem else 1e4)]
-        values = np.concatenate([*shared, self.offset])
-        scales = _robust(values[None], np.concatenate(doubts)[None])[0]
-        single = _rows(scales[:, None, None], OWN * count + np.arange(len(values))[:, None], self.width)
-        return [_rows(by * roots[..., None], columns, self.width), single], [
-            (residuals * roots).ravel(),
-            scales * values,
-        ]
+        diagonal = sparse.diags_array(slopes, offsets=OWN * count, shape=(len(slopes), self.width))
+        return sparse.vstack([_rows(by, columns, self.width), diagonal], "csr"), np.append(own, shared)
 
     def iterate(self, most: int) -> None:
         nodes = len(self.relief.keys)
@@ -291,7 +213,7 @@ class _Problem:
         for count in range(most):
             if count % 4 == 2:
                 self._read_terrain()
-            (matches, gaps), (hints, residuals) = self._match_rows(), self._hint_rows()
+            (matches, gaps), (priors, residuals) = self._match_rows(), self._prior_rows()
             smooth = whitening / self.unevenness
             bumps = self.whitening @ self.relief.heights / self.unevenness
             # Relief is judged against the cameras' height. A short lens would otherwise win by shrinking it.
@@ -300,8 +222,8 @@ class _Problem:
                 self.columns[nearest, OWN, None],
                 self.width,
             )
-            self.jacobian = sparse.vstack([matches, *hints, smooth + in_proportion], "csr")
-            residual = np.concatenate([gaps, *residuals, bumps])
+            self.jacobian = sparse.vstack([matches, priors, smooth + in_proportion], "csr")
+            residual = np.concatenate([gaps, residuals, bumps])
             normal = (self.jacobian.T @ self.jacobian + sparse.diags_array(limits**-2.0)).tocsc()
             self.factors = splu(normal, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
             solved = self.factors.solve(np.column_stack([-(self.jacobian.T @ residual), smooth.T @ signs]))
@@ -337,32 +259,25 @@ class _Problem:
     def finished(self) -> Block:
         """Solving again for residuals that are pure noise draws samples of the posterior."""
         block, random = self.block, np.random.default_rng(0)
-        noises = (random.standard_normal((self.jacobian.shape[0], SAMPLES // 6)) for _ in range(6))
-        samples = self.factors.solve(np.hstack([self.jacobian.T @ noise for noise in noises]))
+        draws = (random.standard_normal((self.jacobian.shape[0], SAMPLES // 6)) for _ in range(6))
+        samples = self.factors.solve(np.hstack([self.jacobian.T @ x for x in draws]))
         heights = self.points[:, 2] - self.terrain - self.relief.at(self.points)
-        for index, (frame, (rows, _)) in enumerate(zip(self.frames, self.seen, strict=True)):
-            groups = self.group[rows][self.intact[self.group[rows]]]
-            ties = groups[self.pairs[groups, 1] == MAP]
-            excess, roughness = (
-                float(np.sqrt(np.square(x[own]).sum() / max(len(own), 1)))
-                for x, own in ((self.excess, ties), (self.roughness, groups))
-            )
+        noises = np.sqrt(np.linalg.eigvalsh(self.measured)[:, 0].clip(0))
+        for index, (frame, camera) in enumerate(zip(self.frames, self.cameras, strict=True)):
+            rows = self.seen[index][0]
+            rows = rows[self.intact[self.group[rows]]]
+            ties = rows[self.tied[rows]]
+            noise = np.median(noises[ties if len(ties) else self.tied])
+            excess = np.hypot(_rms(self.excess[self.group[ties]]), _SHARED * noise)
             # Trees are what the robust fit passes over, and a corner may fall on one.
-            kept = rows[self.intact[self.group[rows]]]
-            roughness = max(roughness, float(np.sqrt(np.square(heights[kept]).sum() / max(len(kept), 1))))
-            camera, own = self.cameras[index], samples[self.columns[index]]
-            _, by_point, by_parameters = camera.linearise(camera.pivot[None])
+            roughness = max(_rms(self.roughness[self.group[rows]]), _rms(heights[rows]))
+            own, (_, by_point, by) = samples[self.columns[index]], camera.linearise(camera.pivot[None])
             nodes, shares = self.relief.weights(camera.pivot[None])
-            pixels = by_parameters[0] @ own + by_point[0, :, 2:] * (
-                shares @ samples[self.relief_at + nodes[0]]
-            )
+            pixels = by[0] @ own + by_point[0, :, 2:] * (shares @ samples[self.relief_at + nodes[0]])
             drift = np.hypot(*pixels).mean() / np.sqrt(np.prod(camera.size))
-            away = (
-                camera.centre + self.offset - self.gps[index] if isinstance(camera, Pinhole) else [np.nan] * 2
-            )
-            block.posteriors[frame] = Posterior(
-                own, excess, roughness, drift, np.hypot(*away[:2]) / self.sides[index]
-            )
+            centre = camera.centre if isinstance(camera, Pinhole) else np.nan
+            away = np.hypot(*(centre + self.offset - self.gps[index])[:2]) / self.sides[index]
+            block.posteriors[frame] = Posterior(own, excess, roughness, drift, away)
         block.cameras, block.relief = dict(zip(self.frames, self.cameras, strict=True)), self.relief
         block.broken = {key for key, intact in zip(self.keys, self.intact, strict=True) if not intact}
         block.relief_samples, block.gps_offset = samples[self.relief_at :], self.offset

@@ -12,7 +12,8 @@ from kornia_sahomo.geo.earth import affine_between
 from kornia_sahomo.geo.flight.pairs import Pair
 
 _CLOSED = 0.15  # of the frame's side; relief keeps affine maps from closing a loop exactly
-UNCONFIRMED = 1e6  # the length of such a link, against about one for any other
+# Lengths of links: about one if a loop confirms it; if it is wide or between frames in a row; and otherwise.
+UNCONFIRMED, DOUBTFUL, _WIDE = 1e5, 1e10, 30
 _SAFE = 3  # places on the map that no other frames can outvote
 
 
@@ -42,14 +43,31 @@ def confirmed(links: dict[Pair, np.ndarray], sides: list[float]) -> set[Pair]:
     return found
 
 
-def paths(
-    count: int, links: dict[Pair, np.ndarray], trusted: set[Pair], anchors: Collection[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's distance from the nearest anchor, in links, and the frame before it on the way."""
+def lengths(links: dict[Pair, np.ndarray], trusted: set[Pair], order: list[int]) -> dict[Pair, float]:
+    rank, found = np.argsort(order), {}
+    for (a, b), matches in links.items():
+        likely = len(matches) >= _WIDE or abs(rank[a] - rank[b]) == 1
+        found[a, b] = (
+            0.7 + 12 / len(matches) + ((a, b) not in trusted) * (UNCONFIRMED if likely else DOUBTFUL)
+        )
+    return found
+
+
+def paths(count: int, lengths: dict[Pair, float], anchors: Collection[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's distance from the nearest anchor, and the frame before it on the way."""
     if not anchors:
         return np.full(count, np.inf), np.full(count, -1)
-    lengths = {pair: 0.7 + 12 / len(x) + UNCONFIRMED * (pair not in trusted) for pair, x in links.items()}
     return csgraph.dijkstra(_matrix(count, lengths), False, list(anchors), True, min_only=True)[:2]
+
+
+def chances(count: int, intact: list[Pair], anchors: dict[int, float], missed: list[int]) -> np.ndarray:
+    """That each frame's cluster lies where its anchors say.
+
+    Of many searches one may succeed by chance, so those that `missed` count against it.
+    """
+    cluster, own = components(count, intact), np.array(list(anchors.values())).clip(max=1 - 1e-12)
+    odds = np.bincount(cluster[list(anchors)], own / (1 - own), count)
+    return (odds / (1 + odds + np.bincount(cluster[missed], minlength=count)))[cluster]
 
 
 def outvoted(count: int, intact: list[Pair], broken: list[Pair], anchors: Collection[int]) -> set[int]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from kornia_sahomo import geometry
 from kornia_sahomo.geo.flight import graph, match_frames, match_map, results
-from kornia_sahomo.geo.flight.bundle import MAP, Block, adjust
+from kornia_sahomo.geo.flight.block import MAP, Block
+from kornia_sahomo.geo.flight.bundle import adjust
 from kornia_sahomo.geo.flight.frames import Frame
 from kornia_sahomo.geo.flight.initialise import camera_through
 from kornia_sahomo.geo.flight.match_map import ANYWHERE, GUESS, NEARBY, SETTLED, TILTED, Fix
@@ -18,22 +19,11 @@ from kornia_sahomo.geo.flight.pairs import Pair, choose_pairs, in_time, signatur
 from kornia_sahomo.geo.flight.site import Site
 from kornia_sahomo.geo.location import Location
 
-type Run = Callable[
-    [str, list[Callable[[], Any]]], Iterator[Any]
-]  # a stage's jobs, to their results in order
+# From a stage's name and jobs to their results, in order.
+type Run = Callable[[str, list[Callable[[], Any]]], Iterator[Any]]
 
-# How far each round searches, and for every how many of the frames that are still in doubt.
-_ROUNDS = (
-    (GUESS, 6),
-    (GUESS, 1),
-    (NEARBY, 8),
-    (NEARBY, 3),
-    (NEARBY, 1),
-    (ANYWHERE, 4),
-    (ANYWHERE, 1),
-    (TILTED, 4),
-    (TILTED, 1),
-)
+# For each effort: every how many of the frames that are still in doubt it is spent on, round by round.
+_STRIDES = {GUESS: (6, 1), NEARBY: (8, 3, 1), ANYWHERE: (4, 1), TILTED: (4, 1)}
 _PASSES = 4  # of tying and adjusting, in a round
 _MOVED = 0.004, 0.02  # of its side, after which a frame is measured again: if it is tied, and if it is not
 _REACH, _AT_GPS = 0.03, 0.25  # of its side: a drift that ties still bridge; a GPS position that agrees
@@ -51,6 +41,7 @@ class Flight:
         self.flat: set[int] = set()  # those that keep the search's homography
         self.links: dict[Pair, np.ndarray] = {}
         self.trusted: set[Pair] = set()
+        self.lengths: dict[Pair, float] = {}
         self.blocks: dict[int, Block] = {}
         self.anchors: dict[int, float] = {}  # those that are tied to the map, and how probably
         self.probes: dict[int, np.ndarray] = {}
@@ -60,14 +51,14 @@ class Flight:
         if len(self.flat) < len(self.frames):
             self._link()
             self._grow([i for i, fix in enumerate(self.fixes) if fix])
-            for effort, stride in _ROUNDS:
-                if effort < TILTED or not self._are_stills():
+            for effort, strides in _STRIDES.items():
+                for stride in () if effort == TILTED and self._are_stills() else strides:
                     self._grow(self._search(self._in_doubt(effort), effort, stride))
         return self._locations()
 
     def _in_doubt(self, effort: int) -> list[int]:
         """Where neighbours fix a frame and the map does not show it there, a search is a waste."""
-        distances, doubtful = self._paths()[0], []
+        distances, doubtful = self._distances(), []
         for i in self.order:
             block = self.blocks.get(self.block_of[i])
             if not np.isfinite(distances[i]) or not (i in self.anchors or (block and i in block.cameras)):
@@ -116,6 +107,7 @@ class Flight:
             for (i, row), found in zip(others.items(), self.run("linking neighbours", jobs), strict=True):
                 self.links |= {(i, j): x for j, x in zip(row, found, strict=True) if len(x)}
         self.trusted = graph.confirmed(self.links, [np.sqrt(np.prod(x.metadata.size)) for x in frames])
+        self.lengths = graph.lengths(self.links, self.trusted, self.order)
         # Frames that name no camera are taken to share one if they are linked, and of one size.
         linked, first_with = graph.components(count, self.links), dict[Any, int]()
         self.lens_of = [
@@ -173,14 +165,18 @@ class Flight:
             block.cameras[frame] = camera
         return camera is not None
 
-    def _paths(self, cut: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        broken = set().union(*(block.broken for block in self.blocks.values())) if cut else ()
-        links = {pair: x for pair, x in self.links.items() if pair not in broken}
-        return graph.paths(len(self.frames), links, self.trusted, self.anchors)
+    def _broken(self) -> set[Pair]:
+        return set().union(*(block.broken for block in self.blocks.values()))
+
+    def _intact(self) -> list[Pair]:
+        return sorted(self.links.keys() - self._broken())
+
+    def _distances(self) -> np.ndarray:
+        return graph.paths(len(self.frames), {x: self.lengths[x] for x in self._intact()}, self.anchors)[0]
 
     def _spread(self, keys: set[int]) -> None:
         """Give each frame that is not tied a camera, from its neighbour on the way to one that is."""
-        distances, before = self._paths(cut=False)
+        distances, before = graph.paths(len(self.frames), self.lengths, self.anchors)
         for i in np.argsort(distances, kind="stable").tolist():
             if self.block_of[i] not in keys or i in self.anchors:
                 continue
@@ -225,9 +221,8 @@ class Flight:
 
     def _drop_contradicted(self) -> set[int]:
         """Forget places on the map that the flight disagrees with. Returns their blocks."""
-        broken = set().union(*(block.broken for block in self.blocks.values()))
-        intact = [pair for pair in self.links if pair not in broken]
-        wrong = graph.outvoted(len(self.frames), intact, sorted(broken & self.trusted), self.anchors)
+        broken = self._broken()
+        wrong = graph.outvoted(len(self.frames), self._intact(), sorted(broken & self.trusted), self.anchors)
         wrong |= {first for first, second in broken if second == MAP and first in self.anchors}
         for i in wrong:
             reason = "the frame matches a place that its neighbours contradict"
@@ -240,30 +235,34 @@ class Flight:
         return {self.block_of[i] for i in wrong}
 
     def _locations(self) -> Iterator[Location]:
-        count, broken = len(self.frames), set().union(*(block.broken for block in self.blocks.values()))
-        intact, neighbours = [pair for pair in self.links if pair not in broken], defaultdict(list)
+        intact, distances, neighbours = self._intact(), self._distances(), defaultdict(list)
         for first, second in intact:
-            neighbours[first].append(second)
-            neighbours[second].append(first)
-        cluster, chances = graph.components(count, intact), np.zeros(count)
-        np.maximum.at(chances, cluster[list(self.anchors)], list(self.anchors.values()))
-        jobs: list[Callable[[], Location]] = []
-        for i, (frame, fix) in enumerate(zip(self.frames, self.fixes, strict=True)):
-            block = None if i in self.flat else self.blocks.get(self.block_of[i])
-            if block and i in block.cameras and chances[cluster[i]]:
-                jobs.append(partial(results.from_estimate, self.site, results.Estimate.of(block, i)))
-            else:
-                fix = (
-                    fix if i in self.flat or not fix else replace(fix, status="refused", reason=results.LOOSE)
-                )
-                jobs.append(partial(results.from_fix, self.site, fix, frame.metadata.size))
+            neighbours[first].append(str(self.frames[second].name))
+            neighbours[second].append(str(self.frames[first].name))
+        missed = [i for i, fix in enumerate(self.fixes) if fix.effort >= NEARBY and i not in self.anchors]
+        chances = graph.chances(len(self.frames), intact, self.anchors, missed)
+        jobs = [self._conclusion(i, *x) for i, x in enumerate(zip(chances, distances, strict=True))]
         for i, location in enumerate(self.run("predicting errors", jobs)):
-            tied = i in self.anchors or i in self.flat
-            own = self.fixes[i].probability if i in self.flat else self.anchors.get(i, chances[cluster[i]])
-            names = tuple(str(self.frames[j].name) for j in sorted(neighbours[i]))
-            more = {
-                "probability": float(own),
-                "placed_by": "map" if tied else "neighbours",
-                "neighbours": names,
-            }
-            yield replace(location, frame=self.frames[i].name, **more if location else {})  # type: ignore[arg-type]
+            if location:
+                location = replace(
+                    location,
+                    probability=float(self.fixes[i].probability if i in self.flat else chances[i]),
+                    placed_by="map" if i in self.anchors or i in self.flat else "neighbours",
+                    neighbours=tuple(neighbours[i]),
+                )
+            yield replace(location, frame=self.frames[i].name)
+
+    def _conclusion(self, frame: int, chance: float, distance: float) -> Callable[[], Location]:
+        fix, block = self.fixes[frame], None
+        if frame not in self.flat:
+            block = self.blocks.get(self.block_of[frame])
+            fix = replace(fix, status="refused", reason=results.LOOSE) if fix else fix
+        if block and frame in block.cameras and chance:
+            # Nothing checks a link that is in no loop, but for a GPS position.
+            away = block.posteriors[frame].from_gps
+            longest = np.inf if away < _AT_GPS else graph.DOUBTFUL if np.isnan(away) else graph.UNCONFIRMED
+            if distance < longest and chance >= self.site.search.model.calibration.least_probability:
+                return partial(results.from_estimate, self.site, results.Estimate.of(block, frame))
+            if fix.status != "ambiguous":
+                fix = Fix(reason="the frame may match, but too little confirms its place")
+        return partial(results.from_fix, self.site, fix, self.frames[frame].metadata.size)

@@ -18,7 +18,7 @@ from kornia_sahomo.geo.camera import (
     side_of,
 )
 from kornia_sahomo.geo.earth import LONLAT, Ground, homography_between
-from kornia_sahomo.geo.flight.bundle import SAMPLES, Block, Posterior
+from kornia_sahomo.geo.flight.block import SAMPLES, Block, Posterior
 from kornia_sahomo.geo.flight.match_map import Fix
 from kornia_sahomo.geo.flight.site import Site
 from kornia_sahomo.geo.location import Location, Pose
@@ -85,7 +85,8 @@ def from_estimate(site: Site, estimate: Estimate) -> Location:
 
 
 def _distance(samples: np.ndarray, points: np.ndarray) -> float:
-    return float(np.linalg.norm(samples - points, axis=-1).mean())
+    """The mean of each point's RMS, which heeds the few draws that slip off a roof or a ridge."""
+    return float(np.sqrt(np.square(samples - points).sum(axis=-1).mean(axis=0)).mean())
 
 
 def _possible_places(
@@ -96,9 +97,10 @@ def _possible_places(
     surface, rays = terrain.plus(relief), camera.rays(pixels)
     points = surface.hit(rays)
     _, by_point, by_parameters = camera.linearise(points)
-    noise = np.random.default_rng(0).standard_normal((SAMPLES, len(pixels), 5))
-    shifts = -(inverted(by_point[..., :2]) @ by_parameters @ samples).transpose(2, 0, 1)
-    shifts += excess * noise[..., :2]
+    noise = np.random.default_rng(0).standard_normal((SAMPLES, len(pixels), 7))
+    misfit = camera.misfit(pixels)[:, None] if isinstance(camera, Pinhole) else 0
+    slips = (by_parameters @ samples).transpose(2, 0, 1) + misfit * noise[..., 5:]
+    shifts = excess * noise[..., :2] - np.matvec(inverted(by_point[..., :2]), slips)
     rises = np.array(
         [relief._replace(values=x).at(points) for x in estimate.relief_samples.transpose(2, 0, 1)]
     )
@@ -106,11 +108,17 @@ def _possible_places(
     plane = np.column_stack([points[:, :2] - points[:, :2].mean(axis=0), np.ones(len(points))])
     level = points[:, :2] + shifts + rays.lean * (rises @ (plane @ np.linalg.pinv(plane)))[..., None]
     rises += np.hypot(roughness, terrain.doubt(points, side_of(camera))) * noise[..., 2]
+    feet, leans = rays.foot + shifts + rays.lean * rises[..., None], np.tile(rays.lean, (SAMPLES, 1))
+
+    def hit(jitter: np.ndarray | float) -> np.ndarray:
+        return surface.hit(Rays((feet + jitter).reshape(-1, 2), leans, rays.top))[:, :2].reshape(feet.shape)
+
+    if not terrain.layers:
+        return level, hit(0)
     # A DEM does not tell where within a cell a wall stands, so a ray that grazes one may land far beyond.
-    jitter = noise[..., 3:] * (terrain.cell / 3 if terrain.layers else 0)
-    feet = rays.foot + shifts + rays.lean * rises[..., None] + jitter
-    full = surface.hit(Rays(feet.reshape(-1, 2), np.tile(rays.lean, (SAMPLES, 1)), rays.top))
-    return level, full[:, :2].reshape(feet.shape) - jitter
+    # On an even slope, steps to either side cancel.
+    jitter = noise[..., 3:5] * terrain.cell / 3
+    return level, hit(jitter) + hit(-jitter) - hit(0)
 
 
 def _placed(site: Site, projection: Projection, size: geometry.Size, homography: np.ndarray) -> Location:

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
@@ -11,6 +12,7 @@ from typing import Any, Self
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
 from joblib.externals.loky.process_executor import TerminatedWorkerError
+from rasterio.errors import NotGeoreferencedWarning
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
@@ -53,6 +55,8 @@ class Workers:
     def __enter__(self) -> Self:
         # The matrices are small, and a sum that is split among threads depends on their number.
         self._open.enter_context(threadpool_limits(1, "blas"))
+        # Threads that each silence it put back one another's filters.
+        self._open.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
         return self
 
     def __exit__(self, *_: object) -> None:

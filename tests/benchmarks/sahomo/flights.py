@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import rasterio
+from rasterio.windows import Window
 from scipy.spatial.transform import Rotation
 
 from kornia_sahomo import Locator, geometry, locate
@@ -38,13 +39,15 @@ SITES = {
     "town": ("*.jpg", None, 0),
 }
 DRONE = Plan(2, 10, size=(1600, 1200), pitch=0.1, focal=1200, relief=6)
-# Each kind's plan, and where in NAIP's North Dakota it flies: in 2019, over the map of 2014.
+# Each kind's plan, where in NAIP's North Dakota of 2019 it flies, and the year of its map.
 KINDS = {
-    "tagged": (DRONE, (20, 20)),
-    "GPS only": (replace(DRONE, tags=("lens", "gps"), wobble=6), (380, 400)),
-    "no tags": (replace(DRONE, tags=()), (20, 400)),
-    "tilted 45": (replace(DRONE, tilt=45, strips=1, pitch=0.08), (50, 100)),
+    "same year": (replace(DRONE, each=5), (400, 20), 2019),
+    "tagged": (DRONE, (20, 20), 2014),
+    "GPS only": (replace(DRONE, tags=("lens", "gps"), wobble=6), (380, 400), 2014),
+    "no tags": (replace(DRONE, tags=()), (20, 400), 2014),
+    "tilted 45": (replace(DRONE, tilt=45, strips=1, pitch=0.08), (50, 100), 2014),
 }
+YEARS_APART = 1.0  # m: the median gap between the two years' images, in the benchmark of single frames
 
 
 def truths_of(folder):
@@ -155,31 +158,28 @@ def real(data, *sites):
     report(rows)
 
 
-def simulated(data, folder, *kinds):
-    def naip(year, corner, size):
-        with rasterio.open(Path(data, f"geotiff/naip_dakota_{year}.tif")) as source:
-            # The two grids begin a pixel apart.
-            left, top = source.index(*origin @ corner)[::-1]
-            return (
-                source.read([1, 2, 3], window=((top, top + size[1]), (left, left + size[0])))
-                .transpose(1, 2, 0)
-                .copy()
-            )
-
+def flown(data, folder, kind):
+    (plan, corner, year), seed = KINDS[kind], list(KINDS).index(kind)
     with rasterio.open(Path(data, "geotiff/naip_dakota_2014.tif")) as first:
-        origin = first.transform @ rasterio.Affine.translation(0.5, 0.5)
+        origin = first.xy(*corner[::-1])
+
+    def naip(year):
+        with rasterio.open(Path(data, f"geotiff/naip_dakota_{year}.tif")) as source:
+            top, left = source.index(*origin)  # the two grids begin a pixel apart
+            window = Window(left, top, *plan.extent.astype(int))
+            return source.read([1, 2, 3], window=window).transpose(1, 2, 0).copy()
+
+    # Frames hold finer detail than a map with 1 m pixels, and the map shows none of it.
+    ground = cv2.resize(naip(2019), None, fx=5, fy=5, interpolation=cv2.INTER_CUBIC)
+    grain = cv2.GaussianBlur(np.random.default_rng(seed).normal(0, 14, ground.shape[:2]), None, 1.0)
+    return simulate(folder, plan, seed, (ground + grain[..., None]).clip(0, 255).astype(np.uint8), naip(year))
+
+
+def simulated(data, folder, *kinds):
     Locator(Path(data, "flights/town/reference.tif"))
     rows = []
-    for seed, kind in enumerate(KINDS):
-        if kind in (kinds or KINDS):
-            plan, corner = KINDS[kind]
-            ground, mapped = (naip(year, corner, plan.extent.astype(int).tolist()) for year in (2019, 2014))
-            # Frames hold finer detail than a map with 1 m pixels, and the map shows none of it.
-            ground = cv2.resize(ground, None, fx=5, fy=5, interpolation=cv2.INTER_CUBIC)
-            grain = cv2.GaussianBlur(np.random.default_rng(seed).normal(0, 14, ground.shape[:2]), None, 1.0)
-            ground = (ground + grain[..., None]).clip(0, 255).astype(np.uint8)
-            flight = simulate(Path(folder, kind), plan, seed, ground, mapped)
-            rows += compare(kind, *flight)
+    for kind in kinds or KINDS:
+        rows += compare(kind, *flown(data, Path(folder, kind), kind), YEARS_APART * (KINDS[kind][2] != 2019))
     report(rows)
 
 
@@ -197,9 +197,7 @@ def scale(folder, *counts):
             arguments = flight, flight / "reference.tif", "--dem", flight / "dem.tif", "--out", out, "--json"
             seconds, megabytes, lines = timed("sahomo", "locate", *arguments)
         placed = [json.loads(line)["success"] for line in lines.splitlines()]
-        print(
-            f"{sum(placed)} of {len(placed)}: {seconds:.0f} s, {seconds / len(placed):.3f} s a frame, {megabytes:.0f} MB"
-        )
+        print(f"{sum(placed)} of {len(placed)}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

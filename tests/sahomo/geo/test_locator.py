@@ -218,6 +218,9 @@ def test_a_bad_reference_or_model_is_named(tmp_path, locator):
         Locator(write_jpeg(tmp_path / "plain.jpg", photo("coffee")))
     with pytest.raises(InputError, match="longitude and latitude"):
         Locator(write_raster(tmp_path / "local.tif", ground(), 'LOCAL_CS["site",UNIT["metre",1]]'))
+    for crs in ("EPSG:4326", "EPSG:32614"):  # metres taken for degrees, and a northing beyond the pole
+        with pytest.raises(InputError, match="impossible in its CRS"):
+            Locator(write_raster(tmp_path / "off.tif", ground(), crs, Affine(2, 0, 5e5, 0, -2, 5e7)))
     with pytest.raises(InputError, match="any size"):
         Locator(locator.reference.path, model=SAHomo(small_paper_config()))
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import cv2
 import numpy as np
@@ -11,19 +9,35 @@ from affine import Affine
 from PIL import Image
 from rasterio import warp
 from rasterio.transform import GCPTransformer
+from typer.testing import CliRunner
 
-from kornia_sahomo import InputError, Location, Locator, geometry, locate
+from kornia_sahomo import InputError, Location, geometry, locate
+from kornia_sahomo.cli import app
+from kornia_sahomo.geo import run as running
+from kornia_sahomo.geo.folder import _fingerprint
 from kornia_sahomo.geo.footprints import encode_geojson
+from kornia_sahomo.geo.map_search import MapSearch
+from kornia_sahomo.geo.products import encode_control_points, encode_warped
+from kornia_sahomo.geo.projection import Planar
+from kornia_sahomo.geo.query import open_frame
 from kornia_sahomo.geo.reference import Reference
 from tests.sahomo.geo.rasters import GRID, UTM, corner_error, ground, lonlat, shot, write_jpeg, write_raster
-from tests.sahomo.scenes import close_up
 
+BLANK = np.full((300, 400, 3), 90, np.uint8)
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     return write_raster(tmp_path_factory.mktemp("map") / "map.tif", ground())
+
+
+def write_products(path, reference):
+    """At the true place of `shot()`."""
+    frame, reference = open_frame(path), Reference(reference)
+    place = Planar(reference.map_from_pixels @ shot()[1])
+    path.with_suffix(".warped.tif").write_bytes(encode_warped(frame, frame.read_bands(), reference, place)[0])
+    path.with_suffix(".gcps.vrt").write_bytes(encode_control_points(frame, reference, place))
 
 
 def shift_from_the_ground(source, **georeferencing):
@@ -85,14 +99,14 @@ def test_the_warped_frame_keeps_its_bands_and_values(tmp_path, reference, dtype,
     path = write_raster(tmp_path / "frame.tif", frame, nodata=nodata, photometric="minisblack")
     with rasterio.open(path, "r+") as out:
         out.descriptions, out.scales = [f"band {n}" for n in range(count)], [0.01] * count
-    assert locate(path, reference, tmp_path / "out")[0]
-    with rasterio.open(tmp_path / "out/frame.warped.tif") as warped, rasterio.open(path) as source:
+    write_products(path, reference)
+    with rasterio.open(tmp_path / "frame.warped.tif") as warped, rasterio.open(path) as source:
         for name in ("dtypes", "descriptions", "scales", "colorinterp"):
             assert getattr(warped, name) == getattr(source, name)
         shown = warped.read_masks(1) > 0
         assert shown.sum() == pytest.approx(400 * 300, rel=0.01)
         assert set(map(tuple, warped.read()[:, shown].T)) <= set(map(tuple, frame.reshape(-1, count)))
-    with rasterio.open(tmp_path / "out/frame.gcps.vrt") as controlled:
+    with rasterio.open(tmp_path / "frame.gcps.vrt") as controlled:
         assert controlled.transform.is_identity and len(controlled.gcps[0]) == 25
 
 
@@ -101,9 +115,12 @@ def test_the_warped_frame_keeps_its_gaps_and_its_black(tmp_path, reference, mode
     frame = np.dstack([shot()[0] | 8, np.full((300, 400), 255, np.uint8)])
     frame[130:170, 160:240, :3] = frame[:50, :100] = 0
     Image.fromarray(frame if mode == "RGBA" else frame[..., :3]).convert(mode).save(tmp_path / "a.png")
-    assert locate(tmp_path / "a.png", reference, tmp_path)[0]
+    write_products(tmp_path / "a.png", reference)
     with rasterio.open(tmp_path / "a.warped.tif") as warped, rasterio.open(tmp_path / "a.png") as source:
-        assert (warped.dataset_mask() > 0).sum() == pytest.approx(120_000 - 5000 * (mode != "P"), abs=1200)
+        shown = np.ones((300, 400), np.uint8)
+        shown[:50, :100] = mode == "P"
+        area = cv2.warpPerspective(255 * shown, shot()[1], (1024, 800)).sum() / 255 * GRID.a**2
+        assert (warped.dataset_mask() > 0).sum() * warped.res[0] ** 2 == pytest.approx(area, rel=0.003)
         assert warped.colorinterp == source.colorinterp
         assert mode != "P" or warped.colormap(1)[40] == source.colormap(1)[40]
 
@@ -114,28 +131,28 @@ def test_stray_bytes_in_a_jpeg_do_no_harm(tmp_path, reference):
     assert locate(path, reference)[0]
 
 
-def test_the_command_goes_past_bad_frames(tmp_path, reference):
+def test_the_command_goes_past_bad_frames(tmp_path, reference, monkeypatch):
     good = write_jpeg(tmp_path / "kuva ä & <b>.jpg", shot()[0])
-    away = write_jpeg(tmp_path / "away.jpg", close_up("chelsea").template)
+    away = write_jpeg(tmp_path / "away.jpg", BLANK)
     (tmp_path / "cut.jpg").write_bytes(good.read_bytes()[:9000])
     (tmp_path / "notes.tif").write_text("no picture")
 
     def run(*frames):
-        command = sys.executable, "-c", "from kornia_sahomo.cli import main; main()", "locate"
-        arguments = *frames, reference, "--out", "out", "--json"
-        return subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        arguments = "locate", *frames, str(reference), "--out", "out", "--json"
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
+    monkeypatch.chdir(tmp_path)
     done = run("cut.jpg", "notes.tif", "lost.png", good.name, away.name)
     lines = list(map(json.loads, done.stdout.splitlines()))
     assert [line["status"] for line in lines] == ["unreadable"] * 3 + ["placed", "refused"]
-    assert done.returncode == 2 and "Traceback" not in done.stderr and "cut.jpg is damaged" in done.stderr
+    assert done.exit_code == 2 and "cut.jpg is damaged" in done.stderr
     again = run(good.name, away.name)
-    assert again.returncode == 1 and list(map(json.loads, again.stdout.splitlines())) == lines[3:]
-    assert run(good.name).returncode == 0
+    assert again.exit_code == 1 and list(map(json.loads, again.stdout.splitlines())) == lines[3:]
+    assert run(good.name).exit_code == 0
 
     (feature,) = json.loads((tmp_path / "out/footprints.geojson").read_text())["features"]
     ring = np.array(feature["geometry"]["coordinates"][0])
-    assert feature["properties"] == {"frame": good.name, "error_m": lines[3]["error_m"]}
+    assert feature["properties"] == {"frame": good.name, "error_m": lines[3]["error_m"], "placed_by": "map"}
     assert geometry.area(ring - ring[0]) > 0 and (ring[0] == ring[-1]).all()
     np.testing.assert_allclose(ring[:4].mean(axis=0), lonlat(256, 200), atol=3e-4)
     rows, columns = np.nonzero(
@@ -145,22 +162,24 @@ def test_the_command_goes_past_bad_frames(tmp_path, reference):
 
 
 def test_a_rerun_does_only_what_has_changed(tmp_path, reference, monkeypatch):
-    frames = [write_jpeg(tmp_path / f"{n}.jpg", shot(degrees=90 * n)[0]) for n in range(3)]
-    first, searched, search = locate(frames, reference, tmp_path / "out"), [], Locator.__call__
-    monkeypatch.setattr(Locator, "__call__", lambda *a, **k: searched.append(1) or search(*a, **k))
+    frames = [write_jpeg(tmp_path / f"{n}.jpg", shot(degrees=90 * n)[0]) for n in range(2)]
+    first, searched, warped = locate(frames, reference, tmp_path / "out"), [], []
+    find, encode = MapSearch.find, running.encode_products
+    monkeypatch.setattr(MapSearch, "find", lambda *a: searched.append(1) or find(*a))
+    monkeypatch.setattr(running, "encode_products", lambda *a: warped.append(1) or encode(*a))
 
     def rerun(**options):
-        searched.clear()
-        return locate(frames, reference, tmp_path / "out", **options), len(searched)
+        searched[:] = warped[:] = []
+        return locate(frames, reference, tmp_path / "out", **options), (len(searched), len(warped))
 
     again, count = rerun()
-    assert count == 0 and [x.to_dict() for x in again] == [x.to_dict() for x in first]
+    assert count == (0, 0) and [x.to_dict() for x in again] == [x.to_dict() for x in first]
     (tmp_path / "out/0.warped.tif").unlink()
     (tmp_path / "out/1.location.json").unlink()
-    assert rerun()[1] == 2 and rerun(radius=50)[1] == 3
-    write_jpeg(frames[2], close_up("chelsea").template)
-    assert rerun(radius=50)[1] == 1
-    assert [path.name for path in (tmp_path / "out").glob("2.*")] == ["2.location.json"]
+    assert rerun()[1] == (0, 2) and rerun(radius=50)[1] == (2, 2)
+    write_jpeg(frames[1], BLANK)
+    assert rerun(radius=50)[1] == (1, 1)
+    assert [path.name for path in (tmp_path / "out").glob("1.*")] == ["1.location.json"]
 
 
 def test_frames_of_one_name_and_inputs_in_the_folder_are_all_kept(tmp_path, reference):
@@ -195,6 +214,26 @@ def test_a_tile_of_the_reference_is_kept_and_its_change_is_noticed(tmp_path):
         (location,) = locate(path, tmp_path / "map.vrt", tmp_path)
         assert corner_error(location, geometry.translation(shift, 0) @ truth) < 0.3
         assert tile.read_bytes() == before
+
+
+def test_a_folder_from_the_first_release_opens_and_is_taken_over(tmp_path, reference):
+    frame, out = write_jpeg(tmp_path / "a.jpg", shot()[0]), tmp_path / "out"
+    record = {"format_version": 1, "success": True, "status": "placed", "reason": "", "crs": UTM}
+    record |= {"corners": [[500_100.0, 5_199_000.0]] * 4, "error_m": 0.5, "homography": np.eye(3).tolist()}
+    out.mkdir()
+    for stem in "ab":
+        made_from = {"frame": _fingerprint([tmp_path / f"{stem}.jpg"]) if stem == "a" else ["b.jpg", 1, 1]}
+        made_from |= {"reference": _fingerprint([reference]), "settings": {}}
+        stored = record | {"frame": f"{stem}.jpg", "fits": [lonlat(50, 500)], "made_from": made_from}
+        (out / f"{stem}.location.json").write_text(json.dumps(stored))
+        (out / f"{stem}.warped.tif").write_text("old")
+    old = Location.from_dict(stored)
+    assert old and old.corners.shape == (4, 2) and old.pose is None and old.neighbours == ()
+    with pytest.raises(InputError, match="earlier release"):
+        old.to_map([[0, 0]])
+    assert corner_error(locate(frame, reference, out)[0], shot()[1]) < 0.3
+    features = json.loads((out / "footprints.geojson").read_text())["features"]
+    assert [x["properties"]["frame"] for x in features] == [str(frame), "b.jpg"]
 
 
 def test_a_changed_world_file_is_noticed(tmp_path):
