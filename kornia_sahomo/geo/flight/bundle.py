@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.camera import OWN, SHARED, Lens, Pinhole, inverted, side_of
+from kornia_sahomo.geo.camera import OWN, SHARED, Camera, Lens, Pinhole, inverted, side_of
 from kornia_sahomo.geo.flight.block import MAP, SAMPLES, Block, Posterior
 from kornia_sahomo.geo.flight.match_frames import NOISE
 from kornia_sahomo.geo.flight.priors import TAILS, camera_priors, shared_priors
@@ -43,6 +43,17 @@ def _rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_arr
     return sparse.csr_array(
         (values.ravel(), indices, each * np.arange(count * rows + 1)), (count * rows, width)
     )
+
+
+def _leaning(camera: Camera) -> np.ndarray:
+    """The derivative of the log of its rays' RMS lean, by its parameters."""
+    if not isinstance(camera, Pinhole):
+        return np.zeros(OWN + SHARED)
+    *aside, above = camera.centre - camera.pivot
+    spread = np.vecdot(aside, aside) + side_of(camera) ** 2 / 6
+    slopes = np.append(aside / spread, -1 / above) @ camera.centre_by_parameters()
+    slopes[3:6] = 0  # the ground moves with a shift or a zoom
+    return slopes
 
 
 def _rms(values: np.ndarray) -> float:
@@ -129,7 +140,7 @@ class _Problem:
         rise = self.terrain + np.vecdot(self.relief.heights[nodes], shares) - self.points[:, 2]
         offsets, leans, measured = np.zeros((count, 2, 2)), np.zeros((count, 2, 2)), self.measured.copy()
         # The gap's derivatives by each end's parameters, and their change with height.
-        by, by_height = np.zeros((2, count, 2, 2, OWN + SHARED))
+        by, by_height = np.zeros((2, count, 2, 2, OWN + SHARED), np.float32)
         for camera, (rows, ends) in zip(self.cameras, self.seen, strict=True):
             found, by_point, by_parameters = camera.linearise(self.points[rows])
             to_ground, signs = inverted(by_point[..., :2]), (1 - 2 * ends)[:, None, None]
@@ -148,9 +159,10 @@ class _Problem:
         self.gaps = gaps = offsets[:, 0] - offsets[:, 1] + parallax * rise[:, None]
         # Along d it is taken at the surface, or cameras would gain by lengthening d to shrink the roughness.
         along = parallax / np.hypot(*parallax.T).clip(1e-9)[:, None]
-        stretching = np.vecmat(along * rise[:, None], by_height.reshape(count, 2, -1))
-        by = by.reshape(count, 2, -1) + along[..., None] * stretching[:, None]
-        by = np.dstack([by, parallax[..., None] * shares[:, None]])
+        stretching = np.vecmat(np.float32(along * rise[:, None]), by_height.reshape(count, 2, -1))
+        by = np.dstack([by.reshape(count, 2, -1), np.float32(parallax[..., None] * shares[:, None])])
+        by[..., :-4] += np.float32(along[..., None]) * stretching[:, None]
+        del by_height  # a long flight's take hundreds of megabytes
         information, weights, above = self._weigh(gaps, parallax, measured)
 
         rise += above.clip(-0.2 * self.side, 0.2 * self.side)
@@ -205,7 +217,6 @@ class _Problem:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (nodes, 8))
         whitening = sparse.hstack([sparse.csr_array((nodes, self.relief_at)), self.whitening], "csr")
         nearest = KDTree([camera.pivot[:2] for camera in self.cameras]).query(self.relief.points)[1]
-        under_lens = np.array([isinstance(camera, Pinhole) for camera in self.cameras])[nearest]
         limits = np.full(self.width, np.inf)  # of a step
         for camera, columns in zip(self.cameras, self.columns, strict=True):
             shift = 0.3 * np.sqrt(np.prod(camera.size)) if isinstance(camera, Pinhole) else 0.2
@@ -213,16 +224,17 @@ class _Problem:
         for count in range(most):
             if count % 4 == 2:
                 self._read_terrain()
+            self.jacobian = sparse.csr_array((0, 0))  # frees the last
             (matches, gaps), (priors, residuals) = self._match_rows(), self._prior_rows()
             smooth = whitening / self.unevenness
             bumps = self.whitening @ self.relief.heights / self.unevenness
-            # Relief is judged against the cameras' height. A short lens would otherwise win by shrinking it.
+            # Relief is judged by how far it displaces, or a camera would gain by leaning to shrink it.
+            leaning = np.array(list(map(_leaning, self.cameras))) * (self.unevenness < self.most_uneven)
             in_proportion = _rows(
-                -(bumps * under_lens * (self.unevenness < self.most_uneven))[:, None, None],
-                self.columns[nearest, OWN, None],
-                self.width,
+                (bumps[:, None] * leaning[nearest])[:, None], self.columns[nearest], self.width
             )
             self.jacobian = sparse.vstack([matches, priors, smooth + in_proportion], "csr")
+            del matches
             residual = np.concatenate([gaps, residuals, bumps])
             normal = (self.jacobian.T @ self.jacobian + sparse.diags_array(limits**-2.0)).tocsc()
             self.factors = splu(normal, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})

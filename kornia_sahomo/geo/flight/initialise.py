@@ -15,6 +15,8 @@ from kornia_sahomo.geo.query import Metadata, rpc_positions
 def camera_from_metadata(frame: Metadata, site: Site) -> tuple[Camera, Ground] | None:
     """Where the frame says that it was taken, if it tells enough."""
     reference, tags = site.reference, frame.tags
+    if not (frame.rpcs or (tags.camera and tags.rotation is not None and not frame.georeferenced)):
+        return None
     if not frame.hint or not np.isfinite(own := reference.pixels_at(*frame.hint)).all():
         return None
     if not (np.abs(own.mean(axis=0) / reference.size - 0.5) < 2).all():
@@ -22,17 +24,15 @@ def camera_from_metadata(frame: Metadata, site: Site) -> tuple[Camera, Ground] |
     ground = reference.ground_at(own.mean(axis=0))
     if frame.rpcs:
         return _from_rpcs(frame, ground, site.dem is not None), ground
-    if frame.georeferenced or not tags.camera or tags.rotation is None:
-        return None
+    assert tags.rotation is not None
     level = float(site.dem.around(np.zeros((1, 2)), ground).heights(np.zeros((1, 2)))[0]) if site.dem else 0
     # The ground under a flight may be far from where it took off, but datums differ by tens of metres.
     above = tags.altitude - level if site.dem else np.nan
     height = tags.height if tags.height > 0 and not (above > 0 and abs(above - tags.height) > 50) else above
     if not height > 0:
         return None
-    return Pinhole.at(
-        tags.lens, np.array([0, 0, level + height]), tags.rotation, -height / tags.rotation[2, 2]
-    ), ground
+    centre = np.array([0, 0, level + height])
+    return Pinhole.at(tags.lens, centre, tags.rotation, -height / tags.rotation[2, 2]), ground
 
 
 def _from_rpcs(frame: Metadata, ground: Ground, absolute: bool) -> Polynomial:

@@ -4,7 +4,7 @@ Ties are (N, 8): the frame's pixel, the reference's, and the covariance of the l
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -23,7 +23,7 @@ from kornia_sahomo.geo.map_search import Found
 from kornia_sahomo.geo.query import QueryImage
 from kornia_sahomo.geo.terrain import Grid, Surface
 from kornia_sahomo.search.decide import AMBIGUOUS, choose
-from kornia_sahomo.search.hypothesis import EXACT, Hypothesis
+from kornia_sahomo.search.hypothesis import GOOD, Hypothesis
 from kornia_sahomo.search.iherm import measure_cells
 from kornia_sahomo.search.matches import Matches
 from kornia_sahomo.search.refine import refine
@@ -31,14 +31,16 @@ from kornia_sahomo.search.score import score
 
 # How far a search goes: where the metadata point, around its position, everywhere, and as if it were tilted.
 GUESS, NEARBY, ANYWHERE, TILTED, SETTLED = range(5)
-_BINS = 12  # along each side. IHERM's cells share their errors over about that much of a view.
+_APART, _LEAST_BINS = 30, 6  # px of a view over which IHERM's cells share their errors; along each side
 _COARSE, _FINE = 128, 384  # px across the views
+_SETTLING, _LEAST_STEP, _MOST_PASSES = 96, 0.15, 10  # px across the view; px of it
 _SEARCHED = 448  # px across the view that is searched for
 _USUAL_TILT = 35  # degrees towards the top of the frame; the search bridges about 15 either way
 _UPRIGHT = 0.96  # the cosine of a tilt that the search overlooks
 _TRUSTED = 0.9  # at wrong places a quarter of IHERM's cells pass 0.5, and next to none this
-_FLAT = 2.0  # deviations within which most cells lie, if one homography explains a frame
-_LEVEL = 0.3  # px of the coarser image: a misfit that is not worth a camera
+_LEVEL = 1.0, 0.6  # px that cells and blocks depart from a homography on flat ground, even across sensors
+_UNEXPLAINED = 0.15  # of the blocks, in a copy
+_AT_CORNERS = 3  # how much further than the rest of a frame its corners stray from a homography
 
 type Mapping = Callable[[np.ndarray], np.ndarray]
 
@@ -79,9 +81,8 @@ def _search(site: Site, frame: Frame, efforts: range) -> Fix:
         surface = site.surface_under(camera, ground) if ground else Surface()
         if not (view := LevelView.of(camera, surface, _SEARCHED, overhead=True)):
             return fix
-        shrunk = geometry.scaling(
-            _SEARCHED / np.sqrt(np.prod(metadata.size))
-        )  # retrieval goes by its own size
+        # Retrieval chooses its octaves by the frame's size, which the view has changed.
+        shrunk = geometry.scaling(_SEARCHED / np.sqrt(np.prod(metadata.size)))
         query = QueryImage(metadata.size, tags, picture=view.render(frame), picture_from_frame=shrunk)
         guess = site.reference.pixels_from(ground) @ view.ground_from_view @ shrunk if ground else None
         found = site.search.find(query, areas, guess)
@@ -115,36 +116,54 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
         return Fix("ambiguous", reason, SETTLED, verdict.result.probability, fits)
     # A place whose corners no homography can fix may still be the right place, for a camera.
     place, error = verdict.finished or verdict.fitting[0], verdict.result.corner_error
+    chance, flat = verdict.result.probability, {}
+    if error is not None and to_frame is None and (misfit := _misfit(place)) < np.inf:
+        homography = place.homography @ picture_from_query
+        flat = {
+            "homography": homography / homography[2, 2],
+            "flat_error": np.hypot(error, _AT_CORNERS * misfit),
+        }
+    else:
+        chance = choose(site.search.model.calibration, list(verdict.ranked)).result.probability
+        place = _settled(site, place)
     assert place.cells
-    cells = [place.cells.mapped(np.linalg.inv(picture_from_query), np.eye(3))]
-    ties, homography = _pooled(cells, to_frame or (lambda x: x), size), place.homography @ picture_from_query
-    if error is not None and to_frame is None and (misfit := _misfit(place)) < _LEVEL * max(1, place.zoom):
-        error = float(np.hypot(error, 2 * misfit))  # corners stray about twice as far as the rest
-        return Fix(
-            "placed",
-            "",
-            SETTLED,
-            verdict.result.probability,
-            fits,
-            homography / homography[2, 2],
-            error,
-            ties,
-        )
-    chance = choose(site.search.model.calibration, list(verdict.ranked)).result.probability
-    return Fix("placed", "", SETTLED, chance, fits, ties=ties)
+    cells = place.cells.mapped(np.linalg.inv(picture_from_query), np.eye(3))
+    return Fix(
+        "placed",
+        "",
+        SETTLED,
+        chance,
+        fits,
+        ties=_pooled([cells], to_frame or (lambda x: x), size, place.cells_side),
+        **flat,
+    )
+
+
+def _settled(site: Site, place: Hypothesis) -> Hypothesis:
+    """Among trees and shadows IHERM creeps, and the search leaves it wherever the middle fits."""
+    with site.search.inference():
+        for _ in range(_MOST_PASSES):
+            if not (moved := measure_cells(site.search.model, place, _SETTLING)):
+                break
+            place, step = moved, moved.distance(place.homography) * _SETTLING
+            if step < _LEAST_STEP:
+                break
+    return place
 
 
 def _misfit(place: Hypothesis) -> float:
     """Pixels by which the ground departs from the homography: what blocks side by side share, unlike noise.
 
-    It is infinite if IHERM, which reaches further, finds parts that depart or that it cannot match.
+    It is infinite if that is worth a camera. Unless the two are copies, IHERM is asked too: it sees further.
     """
     assert place.cells and place.blocks
-    template, target, information, trust = (x.numpy() for x in place.cells[:4])
-    gaps = target - geometry.transform(place.homography, template)
-    staying = (np.vecdot(gaps, np.matvec(information, gaps)) < _FLAT**2) & (trust > _TRUSTED)
-    if staying.mean() < 0.7 and place.mismatch > 3 * EXACT:
-        return np.inf
+    pixel, agreement = max(1, place.zoom), place.blocks.agreement
+    if (agreement <= GOOD).sum() > _UNEXPLAINED * np.isfinite(agreement).sum():
+        template, target, _, trust = (x.numpy() for x in place.cells[:4])
+        gaps = target - geometry.transform(place.homography, template)
+        departure = np.average(np.vecdot(gaps, gaps), weights=trust + 1e-9) ** 0.5
+        if departure > _LEVEL[0] * max(pixel, place.shared_side / place.cells_side):
+            return np.inf
     template, target, information, _ = (x.numpy() for x in place.blocks.matches[:4])
     gaps = target - geometry.transform(place.homography, template)
     beside = KDTree(template).query(template, 4)[1][:, 1:]
@@ -152,11 +171,12 @@ def _misfit(place: Hypothesis) -> float:
     weights = np.linalg.eigvalsh(information)[:, 0]
     weights = weights.clip(max=np.percentile(weights, 75))
     weights = np.minimum(weights[:, None], weights[beside]) + 1e-12
-    return float(np.sqrt(max(0, np.average(np.vecdot(gaps[:, None], gaps[beside]), weights=weights))))
+    misfit = max(0, np.average(np.vecdot(gaps[:, None], gaps[beside]), weights=weights)) ** 0.5
+    return misfit if misfit < _LEVEL[1] * pixel else np.inf
 
 
-def _pooled(measured: list[Matches], to_frame: Mapping, size: geometry.Size) -> np.ndarray:
-    """The most precise of the trusted cells in each part of the frame."""
+def _pooled(measured: list[Matches], to_frame: Mapping, size: geometry.Size, side: float) -> np.ndarray:
+    """The most precise of the trusted cells in each part of the frame, which was seen `side` px across."""
     template, target, information, trust = (
         np.concatenate([matches[index].numpy() for matches in measured]) for index in range(4)
     )
@@ -164,11 +184,18 @@ def _pooled(measured: list[Matches], to_frame: Mapping, size: geometry.Size) -> 
     merit = np.linalg.det(information[trusted]) * trust[trusted] ** 8
     best = trusted[np.argsort(-merit, kind="stable")]
     pixels = to_frame(template[best])
-    bins = (pixels / size * _BINS).clip(0, _BINS - 1).astype(int) @ [1, _BINS]
+    count = max(_LEAST_BINS, int(side / _APART))
+    bins = (pixels / size * count).clip(0, count - 1).astype(int) @ [1, count]
     first = np.unique(bins, return_index=True)[1]
     information = information[best[first]]
     information += 1e-4 * np.trace(information, axis1=1, axis2=2)[:, None, None] * np.eye(2)
     return np.hstack([pixels[first], target[best[first]], inverted(information).reshape(-1, 4)])
+
+
+def view_side(site: Site, camera: Camera, ground: Ground) -> float:
+    """Pixels across the view in which a frame is tied."""
+    footprint = side_of(camera) * abs(np.linalg.det(site.reference.pixels_from(ground))) ** 0.5
+    return float(np.clip(1.4 * footprint, 1.25 * _COARSE, _FINE))
 
 
 def tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, known: bool) -> Arrays:
@@ -184,8 +211,7 @@ def tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, 
 
 def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, known: bool) -> Arrays:
     terrain, reference_from_ground = site.surface_under(camera, ground), site.reference.pixels_from(ground)
-    footprint = side_of(camera) * abs(np.linalg.det(reference_from_ground)) ** 0.5
-    side = float(np.clip(1.4 * footprint, 1.25 * _COARSE, _FINE))
+    side = view_side(site, camera, ground)
     result = {"ties": np.zeros((0, 8)), "probability": 0.0, "probes": np.zeros((0, 5))}
     if not (view := LevelView.of(camera, terrain.plus(relief), side, False, site.reference.mirrored)):
         return result
@@ -196,13 +222,18 @@ def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid,
         place = site.search.window(template, reference_from_ground @ view.ground_from_view, 1.5 * side)
         if not place:
             return result
+        measured = []
         if not known:
             # The neighbours have chosen among look-alikes, so only its resemblance is in question.
             if not (checked := refine(model, place, "homography")):
                 return result
-            result["probability"] = float(expit(model.calibration.answer("resembles", score(checked, []))))
+            result["probability"] = float(
+                expit(model.calibration.answer("resembles", score(checked, [], [])))
+            )
             if result["probability"] < model.calibration.least_probability:
                 return result
-            place = replace(place, homography=checked.homography)
-        measured = [measure_cells(model, place, x).cells for x in (_COARSE, side * place.overlap)]
-    return result | {"ties": _pooled([x for x in measured if x], view.to_frame, camera.size)}
+            place, measured = place.at(checked.homography), [checked.cells]
+        elif side > 2 * _COARSE:  # a fine view does not reach far
+            measured = [measure_cells(model, place, _COARSE).cells]
+        measured.append(measure_cells(model, place, side * place.overlap).cells)
+    return result | {"ties": _pooled([x for x in measured if x], view.to_frame, camera.size, side)}

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from kornia_sahomo.geo.flight.frames import Frame
 from kornia_sahomo.geo.flight.match_frames import features, root_sift
 
-_IN_TIME, _BY_POSITION, _BY_LOOKS = 2, 8, 4  # neighbours of each kind
+_IN_TIME, _BY_POSITION, _BY_LOOKS = 2, 8, 8  # neighbours of each kind
 _PLANES = np.random.default_rng(0).normal(size=(128, 4)).astype(np.float32)
 _ROWS = 1024  # of the table of likenesses that are held at once
 

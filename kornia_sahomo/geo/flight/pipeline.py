@@ -25,7 +25,7 @@ type Run = Callable[[str, list[Callable[[], Any]]], Iterator[Any]]
 # For each effort: every how many of the frames that are still in doubt it is spent on, round by round.
 _STRIDES = {GUESS: (6, 1), NEARBY: (8, 3, 1), ANYWHERE: (4, 1), TILTED: (4, 1)}
 _PASSES = 4  # of tying and adjusting, in a round
-_MOVED = 0.004, 0.02  # of its side, after which a frame is measured again: if it is tied, and if it is not
+_MOVED = 1.2, 4.0  # px of its view, after which a frame is measured again: if it is tied, and if it is not
 _REACH, _AT_GPS = 0.03, 0.25  # of its side: a drift that ties still bridge; a GPS position that agrees
 _LEAST_TIES = 6
 
@@ -66,7 +66,8 @@ class Flight:
             elif block and i not in self.anchors and effort < ANYWHERE:
                 known = block.posteriors[i]
                 vouched_for = distances[i] < graph.UNCONFIRMED or known.from_gps < _AT_GPS
-                doubtful += [i] * (known.drift > _REACH or not vouched_for)
+                if known.drift > _REACH or not vouched_for:
+                    doubtful.append(i)
         return doubtful
 
     def _search(self, frames: list[int], effort: int, stride: int = 1) -> list[int]:
@@ -217,7 +218,8 @@ class Flight:
         assert block.relief
         camera, (pixels, points) = block.cameras[frame], np.hsplit(self.probes[frame], [2])
         gaps = camera.project(points + np.outer(block.relief.at(points), [0, 0, 1])) - pixels
-        return np.hypot(*gaps.T).mean() > _MOVED[frame not in self.anchors] * np.sqrt(np.prod(camera.size))
+        pitch = np.sqrt(np.prod(camera.size)) / match_map.view_side(self.site, camera, block.ground)
+        return np.hypot(*gaps.T).mean() > _MOVED[frame not in self.anchors] * pitch
 
     def _drop_contradicted(self) -> set[int]:
         """Forget places on the map that the flight disagrees with. Returns their blocks."""

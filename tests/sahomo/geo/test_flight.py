@@ -150,7 +150,7 @@ def test_each_frame_is_matched_with_a_few_others():
     signatures = np.random.default_rng(0).normal(size=(300, 32))
     signatures[250] = signatures[7]
     pairs = choose_pairs([Frame(None, query, query)] * 300, signatures)
-    assert {(7, 8), (7, 250)} <= set(pairs) and len(pairs) <= 6 * 300
+    assert {(7, 8), (7, 250)} <= set(pairs) and len(pairs) <= 10 * 300
 
 
 def test_a_lone_place_counts_for_less_after_many_misses_and_can_be_outvoted():
