@@ -1,11 +1,10 @@
 """``adjust`` on simulated surveys, beside the same graph with GICP's ties. One core.
 
 python -m tests.benchmarks.apredator.surveys SONAR_FOLDER           # adjust alone
-python -m tests.benchmarks.apredator.surveys SONAR_FOLDER peers     # also GICP, and false ties
+python -m tests.benchmarks.apredator.surveys SONAR_FOLDER peers     # also GICP
 """
 
 import sys
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,7 +26,6 @@ from tp3d_apredator.survey.frontend.loop_closures import COLUMN
 from tp3d_apredator.survey.frontend.submaps import thinned
 from tp3d_apredator.survey.frontend.ties import TieFinder
 from tp3d_apredator.survey.line import Layer
-from tp3d_apredator.survey.tiefile import read_ties
 from tp3d_apredator.survey.workers import Workers
 
 ROWS = Path("runs/benchmarks/surveys.csv")
@@ -67,16 +65,6 @@ def gicp_ties(track):
     return finder.find()
 
 
-def falsified(ties, groups, rng):
-    """A tenth of the groups get one wrong offset each: 5 to 100 m off, with the covariance unchanged."""
-    chosen = rng.choice(used := np.unique(groups[ties.use]), round(len(used) / 10), replace=False)
-    offsets = ties.offset.copy()
-    for group in chosen:
-        lie = np.exp(rng.uniform(np.log(5), np.log(100)) + 2j * np.pi * rng.random())
-        offsets[groups == group] += lie.real, lie.imag, rng.uniform(-2, 2)
-    return ties._replace(offset=offsets)
-
-
 def measure(terrain, drift, seed, with_peers):
     rng = np.random.default_rng(seed)
     plan = Plan(drift=drift, yaw_drift=drift / 100, depth_drift=drift / 100, heading=rng.uniform(-15, 15))
@@ -95,15 +83,10 @@ def measure(terrain, drift, seed, with_peers):
         row = {"terrain": terrain.name, "drift": drift, "before": error(recorded, truths)}
         row["after"] = error([np.load(out / path.name) for path in paths], truths)
         row |= {"ties": result.ties_kept, "refused": result.pairs_refused, "untied": len(result.untied)}
+        row["applied"] = " ".join(sorted({bias.name for bias in result.biases if bias.status == "applied"}))
         if with_peers and drift and result.success:
             track = track_of(paths)
-            ties, score = (
-                read_ties(out / "ties.csv", track),
-                partial(error_with, track, recorded=recorded, truths=truths),
-            )
-            for name, groups in (("false ties", np.arange(len(ties.pair))), ("false pairs", ties.pair)):
-                row[name] = np.mean([score(falsified(ties, groups, rng)) for _ in range(3)])
-            row["GICP"] = score(gicp_ties(track))
+            row["GICP"] = error_with(track, gicp_ties(track), recorded, truths)
     print(pd.Series(row).to_json(double_precision=2), result.reason, file=sys.stderr)
     return row
 

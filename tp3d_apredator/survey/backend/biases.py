@@ -14,11 +14,8 @@ TERMS = *SENSOR_TERMS, "tide", "jumps"
 APPLIED, NONE_FOUND, UNDETERMINED, OFF = "applied", "none found", "not determined", "turned off"
 # The deviations expected before any tie is seen.
 _ANGLE, _LATENCY = np.radians(1.0), 0.5
-_CURVE = (
-    0.005,
-    0.001,
-    0.002,
-)  # In swath widths: at the edge, of the curve's shape, and of its change with depth.
+# In swath widths: at the edge, of the curve's shape, and of its change with depth.
+_CURVE = np.array([0.005, 0.001, 0.002])
 _SIGNIFICANT, _LIKELY = 4.0, 2.0  # Deviations.
 _KNOWN, _MEASURED = 0.3, 0.15  # Shares of the expected deviation: to apply a term, and to rule it out.
 _ALIKE = 0.5  # The correlation from which one term is named as the rival of another.
@@ -45,7 +42,7 @@ class Term(NamedTuple):
     effects: list[sparse.coo_array]  # What each adds to the flattened corrections.
     scale: float  # Turns the first, or a jump's two, into ``unit``.
     unit: str
-    reach: float  # How far, in swath widths, one deviation moves the swath's edge.
+    reach: float | np.ndarray  # How far, in swath widths, one deviation of each moves the soundings.
 
 
 def effect(track: Track, pings: np.ndarray, columns: dict[int, np.ndarray | float]) -> sparse.coo_array:
@@ -98,7 +95,8 @@ def vertical_terms(track: Track, is_free: np.ndarray) -> list[Term]:
             depth, shape, change = (size * line.width / edge for size in _CURVE)
             curves = {KH: depth / height}, {K4: shape / edge, K2: -shape}, {KH: change / height, K2: -change}
             effects = [effect(track, pings, curve) for curve in curves]
-            terms.append(Term("refraction", track.label(section), effects, depth * edge, "", _CURVE[0]))
+            reaches = _CURVE / (1, 4, 1)  # t^2 - t^4 peaks at a quarter.
+            terms.append(Term("refraction", track.label(section), effects, depth * edge, "", reaches))
     return terms
 
 

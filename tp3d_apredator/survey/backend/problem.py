@@ -146,9 +146,11 @@ class Problem:
         firsts = np.array([own.start for own in self.of_term]) - self.drift.stop
         correlations = covariance[np.ix_(firsts, firsts)] / np.outer(*[formal[unknowns][firsts]] * 2)
 
+        # Errors of depth that follow the beam's angle do not average out, however many ties there are.
+        floor = densest_half(fit.misses[:, 0])[1] if self.is_vertical else 0.0
         # A jump rests on the few pairs around it, so leaving those out says nothing.
         sigmas = [
-            (formal if t.name == "jumps" else scattered)[own]
+            np.maximum((formal if t.name == "jumps" else scattered)[own], floor / t.reach)
             for t, own in zip(self.terms, self.of_term, strict=True)
         ]
         estimates = [fit.values[own] for own in self.of_term]
@@ -237,7 +239,6 @@ class Problem:
             (ties.place + np.nan_to_num(ties.offset), ties.target),
         ):
             moves = jacobians(points, self.track.poses[pings])
-            moves[:, DZ] -= np.einsum("ti,tic->tc", ties.slope, moves[:, :2])
             columns = np.repeat(COLUMNS * pings, len(self.axes))[:, None] + np.arange(COLUMNS)
             entries = moves[:, self.axes].ravel(), columns.ravel(), COLUMNS * np.arange(count + 1)
             ends.append(sparse.csr_array(entries, (count, self.spread.shape[0])))

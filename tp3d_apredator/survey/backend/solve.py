@@ -60,9 +60,9 @@ def solve(
     problems: dict[int, Problem] = {}
     priors = dict(start.priors) if start else {}
 
-    def learned(axes: list[int], own: Ties, terms: list[Term], others: np.ndarray) -> Problem:
+    def learned(axes: list[int], own: Ties, terms: list[Term], offsets: np.ndarray) -> Problem:
         terms = [term for term in terms if (term.name or "jumps") not in without]
-        problem = Problem(track, own, axes, is_free, terms, remaining(track, own, others))
+        problem = Problem(track, own, axes, is_free, terms, offsets)
         problem.learn(priors.get(axes[0]), is_rough=not validate)
         problems[axes[0]] = problem
         return problem
@@ -72,7 +72,8 @@ def solve(
         terms = horizontal_terms(
             track, is_free & (track.groups(ties.take(kept & is_placing))[track.leg] >= 0)
         )
-        problem = learned([DX, DY], own := ties.take(rows), terms, levels)
+        own = ties.take(rows)
+        problem = learned([DX, DY], own, terms, remaining(track, own, levels))
         # The design is linear in the turns, and this is the rest of their effect.
         problem.relinearise(remaining(track, own, levels + problem.corrections()))
         kept[rows] = problem.weights > 0
@@ -83,7 +84,10 @@ def solve(
         if (has_dz := kept[rows] & ~np.isnan(own.offset[:, DZ])).any():
             own = own._replace(sigma_z=np.hypot(own.sigma_z, problem.depth_errors())).take(has_dz)
             is_tied = track.groups(ties.take(kept))[track.leg] >= 0
-            problem = learned([DZ], own, vertical_terms(track, is_free & is_tied), shifts)
+            # The drift takes up roll's sideways part, so on a slope that must not count again.
+            offsets = own.offset.copy()
+            offsets[:, DZ] -= np.sum(own.slope * remaining(track, own, shifts + levels)[:, :2], axis=1)
+            problem = learned([DZ], own, vertical_terms(track, is_free & is_tied), offsets)
             if validate:
                 left_out[rows[has_dz], DZ:] = problem.validate(may_drift="tide" not in without)
             levels = problem.corrections() * is_tied[:, None]

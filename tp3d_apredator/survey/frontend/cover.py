@@ -17,10 +17,11 @@ _REACH, _STEP = 3.2, 0.2
 _WIDTH = 0.45  # Of the kernel. A narrower one would lay one scan pattern on the other.
 FLATTENING = 3.0  # The kernel is this many times wider than high.
 _LOPSIDED = 0.9  # A point whose neighbours' mean is further off lies at the other strip's edge.
-_PATCH_POINTS, _FEWEST_POINTS, _FEWEST_GROUND = 700, 150, 60
+_PATCH_POINTS, _FEWEST_POINTS, _FEWEST_GROUND = 200, 150, 20
 _HALF_EFFICIENT = 3.0  # The densest half's middle is this many times less certain than a mean.
+_RIVAL = 0.8  # Of the peak's height. Scan patterns and rows of houses give several peaks.
 _LEAST_PULL = 0.03  # The scatter that even a point on level ground is taken to add.
-_LOOSEST = 0.35  # In kernel widths. A peak that is less certain could be the noise's own.
+_LOOSEST = 0.5  # In kernel widths. A peak that is less certain could be the noise's own.
 
 
 def cover_ties(clouds: Clouds, grounds: Clouds | None) -> list[list[Any]]:
@@ -52,7 +53,7 @@ def cover_ties(clouds: Clouds, grounds: Clouds | None) -> list[list[Any]]:
         low, under = grounds
         nearest = cKDTree(here[:, :2]).query(low[:, :2])[1]
         places = low[:, :2] + spacing * shifts[nearest]
-        distances, rows = cKDTree(under[:, :2]).query(places, distance_upper_bound=spacing)
+        distances, rows = cKDTree(under[:, :2]).query(places, distance_upper_bound=spacing_of(under))
         for index in range(len(parts)):
             if (mine := (nearest == index) & (distances < np.inf)).sum() >= _FEWEST_GROUND:
                 rises[index], spread = densest_half(under[rows[mine], 2] - low[mine, 2])
@@ -71,7 +72,11 @@ def _peaks(
     bins = np.ravel_multi_index((patch[point], *np.rint(offsets / _STEP + half).astype(int).T), shape)
     votes = np.bincount(bins, weights, np.prod(shape)).reshape(shape)
     density = gaussian_filter(votes, _WIDTH / _STEP, mode="constant", axes=(1, 2)).reshape(count, -1)
-    starts = _STEP * (np.column_stack(np.unravel_index(density.argmax(axis=1), shape[1:])) - half)
+    places = _STEP * (np.indices(shape[1:]).reshape(2, -1).T - half)
+    starts = places[density.argmax(axis=1)]
+    density -= np.median(density[:, np.hypot(*places.T) < _REACH], axis=1, keepdims=True)
+    is_rival = np.linalg.norm(places - starts[:, None], axis=2) > 3 * _WIDTH
+    is_alone = (density * is_rival).max(axis=1) < _RIVAL * density.max(axis=1)
 
     # One Newton step, and a sandwich covariance in which each point is one sample.
     arms = (offsets - starts[patch[point]]) / _WIDTH
@@ -90,5 +95,5 @@ def _peaks(
     is_peak = (np.linalg.eigvalsh(curvature)[:, 0] > 0) & (
         np.linalg.eigvalsh(covariances)[:, 1] < _LOOSEST**2
     )
-    is_peak &= np.hypot(*starts.T) < _REACH - 2 * _WIDTH
+    is_peak &= is_alone & (np.hypot(*starts.T) < _REACH - 2 * _WIDTH)
     return starts + _WIDTH * steps, _WIDTH**2 * covariances, is_peak
