@@ -1,6 +1,5 @@
 """Place a simulated survey flight over hills, with and without its DEM, and compare with the truth."""
 
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +11,7 @@ from kornia_sahomo.geo.flight.simulate import Plan, simulate
 corners = np.array([[0, 0], [640, 0], [640, 480], [0, 480]]) - 0.5
 
 with TemporaryDirectory() as scratch:
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch)  # name one to keep the mosaic
+    folder = Path(scratch)  # or one of your own, to look at the mosaic and the footprints
     flight = simulate(folder / "flight", Plan(strips=2, each=2))
     for name, dem in (("without", None), ("with", flight.dem)):
         locations = locate(flight.frames, flight.reference, folder / f"{name}-dem", dem, mosaic=bool(dem))

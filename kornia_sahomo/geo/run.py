@@ -1,5 +1,6 @@
 """Placing many frames, and writing the results."""
 
+import math
 import os
 import sys
 import zlib
@@ -127,7 +128,7 @@ def _place(
     found = {x.path: Location("unreadable", x.error) for x in inputs if x.error} | folder.done
     waiting: Iterator[tuple[Path, Location]] = iter(())
     if any(x.path not in found for x in inputs):
-        frames = _read({x.path: x for x in inputs if not x.error}, site, folder, bands, run, found)
+        frames = _read({x.path: x for x in inputs if not x.error}, folder, bands, run, found)
         if mosaic:
             check_layouts(layout_of(open_frame(path, collar=False).dataset) for path in frames)
         found = {path: x for path, x in found.items() if x or path not in frames}
@@ -135,6 +136,7 @@ def _place(
         if any(path not in found for path in frames):
             from kornia_sahomo.geo.flight.pipeline import Flight  # torch takes seconds to import
 
+            _share_out(site, list(frames.values()), folder, run)
             placed = zip(frames, Flight(site, list(frames.values()), run).place(), strict=True)
             new = {path: location for path, location in placed if path not in found}
             waiting = _written(new, site, folder, bands, run) if write else iter(new.items())
@@ -147,7 +149,6 @@ def _place(
 
 def _read(
     inputs: dict[Path, Input],
-    site: Site,
     folder: Folder,
     bands: Sequence[int] | None,
     run: Workers,
@@ -156,11 +157,6 @@ def _read(
     """Those that cannot be read go into `found`."""
     store, frames = Store(folder.folder.absolute() / WORK), {}
     store.keep_only(set(folder.keys.values()))
-    if site.model is None or next(site.search.model.parameters()).is_cpu:  # a GPU is for one process
-        run.expect(len(inputs))
-    if run.apart and site.model is not None:
-        site.search.model.save_pretrained(weights := folder.folder.absolute() / WORK / "weights")
-        site.model = weights
     jobs = [
         partial(
             read_frame,
@@ -180,6 +176,15 @@ def _read(
             found[path] = Location("unreadable", str(frame))
             folder.remove(*folder.names.get(path, ()))
     return frames
+
+
+def _share_out(site: Site, frames: list[Frame], folder: Folder, run: Workers) -> None:
+    if site.model is None or next(site.search.model.parameters()).is_cpu:  # a GPU is for one process
+        lost = site.near is None and 2 * sum(x.metadata.hint is None for x in frames) > len(frames)
+        run.expect(len(frames), lost * math.prod(site.reference.size))
+    if run.apart and site.model is not None:
+        site.search.model.save_pretrained(weights := folder.folder.absolute() / WORK / "weights")
+        site.model = weights
 
 
 def _written(

@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from kornia_sahomo.errors import InputError, require_extra
 
 _FRAMES_A_PROCESS = 24  # fewer are placed sooner than a process imports torch
+_PIXELS_A_FRAME = 2_000_000  # of a reference, which take as long to encode as a frame does to place
 _MOST_THREADS = 8  # beyond them, threads only wait for the interpreter
 _DEATHS = 3  # in a row
 
@@ -30,11 +31,13 @@ class Workers:
         if count is not None and count < 1:
             raise InputError(f"the number of workers must be one or more, not {count}")
         self._count, self._bars, self._open = count or cpu_count(), bars, ExitStack()
+        self._killed: type[Exception] = TerminatedWorkerError
         self._config: dict[str, Any] = {"backend": "threading", "n_jobs": min(self._count, _MOST_THREADS)}
         if scheduler:
             require_extra("cluster", "distributed", "a cluster")
-            from distributed import Client
+            from distributed import Client, KilledWorker
 
+            self._killed = KilledWorker
             try:
                 client = self._open.enter_context(Client(scheduler, timeout=10, set_as_default=False))
             except (OSError, ValueError) as error:
@@ -45,9 +48,10 @@ class Workers:
     def apart(self) -> bool:
         return self._config["backend"] != "threading"
 
-    def expect(self, frames: int) -> None:
-        """Take processes, if there are enough frames to pay for them."""
-        if not self.apart and (processes := min(self._count, frames // _FRAMES_A_PROCESS)) > 1:
+    def expect(self, frames: int, pixels: int = 0) -> None:
+        """Take processes, if there are enough frames to pay for each to start and to encode `pixels`."""
+        each = _FRAMES_A_PROCESS + pixels // _PIXELS_A_FRAME
+        if not self.apart and (processes := min(self._count, frames // each)) > 1:
             self._config = {"backend": "loky", "n_jobs": processes, "inner_max_num_threads": 1}
             self._config |= {"initializer": _start, "initargs": (os.getpid(),)}
             self._open.callback(lambda: get_reusable_executor(reuse=True).shutdown(kill_workers=True))
@@ -75,7 +79,7 @@ class Workers:
                     done, deaths = done + 1, 0
                     self._bars.advance(task)
                     yield result
-            except TerminatedWorkerError:
+            except self._killed:
                 if (deaths := deaths + 1) == _DEATHS:
                     raise ChildProcessError(
                         "workers keep being killed, perhaps for memory; resume with fewer"

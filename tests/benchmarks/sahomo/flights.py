@@ -184,20 +184,26 @@ def simulated(data, folder, *kinds):
 
 
 def make(folder, count):
-    each = int(np.sqrt(2.5 * int(count)))
-    simulate(Path(folder), Plan(int(count) // each, each))
+    each = 10 * round(np.sqrt(2.5 * int(count)) / 10)
+    flight = simulate(Path(folder), plan := Plan(int(count) // each, each))
+    corners = [x.to_map(geometry.outer_corners(plan.size))[:, :2] for x in flight.truths]
+    np.save(Path(folder, "corners.npy"), corners)
 
 
 def scale(folder, *counts):
-    for count in counts or ("90", "1000"):
+    for count in counts or ("100", "1000"):
         flight = Path(folder, count)
         if not flight.exists():  # in another process, whose memory the command does not inherit
             timed(sys.executable, "-m", __spec__.name, "make", flight, count)
         with tempfile.TemporaryDirectory() as out:
             arguments = flight, flight / "reference.tif", "--dem", flight / "dem.tif", "--out", out, "--json"
-            seconds, megabytes, lines = timed("sahomo", "locate", *arguments)
-        placed = [json.loads(line)["success"] for line in lines.splitlines()]
-        print(f"{sum(placed)} of {len(placed)}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
+            cost, lines = timed("sahomo", "locate", *arguments)
+        corners = [json.loads(line)["corners"] or np.full((4, 2), np.nan) for line in lines.splitlines()]
+        errors = np.linalg.norm(corners - np.load(flight / "corners.npy"), axis=-1).mean(axis=1)
+        print(
+            f"{np.isfinite(errors).sum()} of {count}, at worst {np.nanmax(errors):.2f} m off: {cost}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

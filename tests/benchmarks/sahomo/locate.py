@@ -91,7 +91,7 @@ def make(data, folder):
     ]
     cases = []
     for seed, (kind, sources) in enumerate(sets.items()):
-        for case in make_cases(sources, COUNT * (2 if kind == "elsewhere" else 1), FRAME, seed):
+        for case in make_cases(sources, COUNT, FRAME, seed):
             name, truth = f"{len(cases):03}.png", case.reference_from_frame
             cv2.imwrite(str(folder / name), case.frame[..., ::-1])
             cases.append({"set": kind, "frame": name, "source": case.name, "zoom": round(case.zoom, 2)})
@@ -103,6 +103,13 @@ def ours(frames, reference):
     from kornia_sahomo import locate
 
     return [location.homography for location in locate(frames, reference)]
+
+
+def one_by_one(frames, reference):
+    """The frames are cut from the same few rasters, so `locate` would let them help each other."""
+    from kornia_sahomo import Locator
+
+    return [location.homography for location in map(Locator(reference), frames)]
 
 
 def sift_in_tiles(sift, grey, side=1000, margin=48):
@@ -163,7 +170,7 @@ def accuracy(folder):
 
     cases = cases_in(folder)
     rows = pd.DataFrame(cases).drop(columns="truth")
-    for name, method in METHODS.items():
+    for name, method in (METHODS | {"ours": one_by_one}).items():
         found = method([folder / case["frame"] for case in cases], folder / "reference.tif")
         rows[name] = list(map(error_of, found, cases, strict=True))
     ROWS.parent.mkdir(parents=True, exist_ok=True)
@@ -179,11 +186,12 @@ def accuracy(folder):
 
 
 def timed(*command):
-    """Seconds, peak megabytes and stdout of a fresh process."""
+    """The cost of a fresh process and its workers, in words, and its stdout."""
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+    seconds, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.1f} s, {busy:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MB", output
 
 
 def twenty(folder, first=0):
@@ -199,9 +207,9 @@ def call(folder, name, first):
 def command(frames, reference):
     with tempfile.TemporaryDirectory() as out:
         for run in ("the command", "the command again"):
-            seconds, megabytes, lines = timed("sahomo", "locate", *frames, reference, "--out", out, "--json")
+            cost, lines = timed("sahomo", "locate", *frames, reference, "--out", out, "--json")
             found = [json.loads(line)["homography"] for line in lines.splitlines()]
-            print(f"{run}: {seconds:.1f} s, {megabytes:.0f} MB, {sum(map(bool, found))} accepted", flush=True)
+            print(f"{run}: {cost}, {sum(map(bool, found))} accepted", flush=True)
     return found
 
 
@@ -209,10 +217,8 @@ def speed(folder):
     for first in (0, COUNT):
         print(cases_in(folder)[first]["set"])
         for name in METHODS:
-            seconds, megabytes, found = timed(
-                sys.executable, "-m", __spec__.name, "call", folder, name, first
-            )
-            print(f"{name}: {seconds:.1f} s, {megabytes:.0f} MB, {int(found)} accepted", flush=True)
+            cost, found = timed(sys.executable, "-m", __spec__.name, "call", folder, name, first)
+            print(f"{name}: {cost}, {int(found)} accepted", flush=True)
         command(twenty(folder, first), folder / "reference.tif")
 
 

@@ -14,6 +14,9 @@ from typer.testing import CliRunner
 from kornia_sahomo import InputError, Location, geometry, locate
 from kornia_sahomo.cli import app
 from kornia_sahomo.geo import run as running
+from kornia_sahomo.geo.flight.match_map import Fix
+from kornia_sahomo.geo.flight.results import from_fix
+from kornia_sahomo.geo.flight.site import Site
 from kornia_sahomo.geo.folder import _fingerprint
 from kornia_sahomo.geo.footprints import encode_geojson
 from kornia_sahomo.geo.map_search import MapSearch
@@ -244,6 +247,19 @@ def test_a_changed_world_file_is_noticed(tmp_path):
         (tmp_path / "map.pgw").write_text(f"2\n0\n0\n-2\n{east}\n5200000\n")
         found += locate(frame, tmp_path / "map.png", tmp_path / "out")
     np.testing.assert_allclose(found[1].corners - found[0].corners, [[3000.5, 0]] * 4)
+
+
+def test_a_footprint_beyond_the_pole_is_an_error(tmp_path):
+    path = write_raster(
+        tmp_path / "map.tif", ground()[:99, :99], "EPSG:4326", Affine(0.1, 0, 10, 0, -0.01, 90)
+    )
+    inside, beyond = (
+        from_fix(
+            Site(Reference(path)), Fix("placed", fits=np.ones((1, 2)), homography=x, flat_error=1), (40, 40)
+        )
+        for x in (geometry.translation(9, 9), geometry.translation(9, -9))
+    )
+    assert inside and beyond.status == "unreadable" and "impossible in the CRS" in beyond.reason
 
 
 def test_a_crs_that_geotiff_cannot_hold_goes_in_a_sidecar(tmp_path):
