@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterator
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
+import cv2
 import numpy as np
 
 from kornia_sahomo import geometry
-from kornia_sahomo.geo.dense.refine import best_of, refine, searched
+from kornia_sahomo.geo.dense.refine import Refined, best_of, refine, searched
 from kornia_sahomo.geo.dense.warp import Grid, Octaves, Warp, projective
 from kornia_sahomo.io.raster import Raster
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _WEAK = 0.15  # a band that matches on less of the frame is better placed by its neighbours
 _NEIGHBOURS = 5
+_REACH = 12  # cells from a tie point, for which a capture's own field holds
 _MOST_CLIMB = 20.0  # m; parallax goes by the distance, so a panel shot on the ground is no guide to the air
 
 
@@ -50,8 +52,9 @@ class Rig:
         starts = [lent.on] if lent else map(projective, self._guesses(first, image, (moment.number, band)))
         found = best_of(refine(first, image, first.raster.whole, start, parallax=True) for start in starts)
         if found and found.share >= _WEAK:
-            seen[moment] = found.warp.on(Grid.coarse(first.raster.whole))
-            return Placement("aligned", found.warp, error=float(np.median(np.hypot(*found.after.T))))
+            warp = _completed(found, lent) if lent else found.warp
+            seen[moment] = warp.on(Grid.coarse(first.raster.whole))
+            return Placement("aligned", warp, error=float(np.median(np.hypot(*found.after.T))))
         if lent:
             names = ", ".join(x.name for x in near)
             return Placement("borrowed", lent, f"shows too little, and is placed as in {names}")
@@ -73,6 +76,17 @@ class Rig:
             self._searched.add(job)
         if found is not None:
             yield found
+
+
+def _completed(found: Refined, lent: Warp) -> Warp:
+    """Far from any tie point, as off a shore, a field strays, and the neighbours' alignment takes over."""
+    grid, own = found.warp
+    bare = np.ones(own.shape[1:], np.uint8)
+    columns, rows = ((found.points - grid.box[:2]) // grid.spacing).astype(int).T
+    bare[rows, columns] = 0
+    gap = lent.on(grid).places - own
+    gap -= np.median(gap[:, rows, columns], axis=1)[:, None, None]  # the camera may be higher or lower
+    return Warp(grid, own + gap * (cv2.distanceTransform(bare, cv2.DIST_L2, 5) / _REACH - 1).clip(0, 1))
 
 
 def _focal_length(raster: Raster) -> float:

@@ -40,12 +40,13 @@ class Split(NamedTuple):
 
     half: np.ndarray
     judged: np.ndarray
+    narrow: bool
 
     @classmethod
     def of(cls, shape: tuple[int, ...], narrow: bool) -> Split:
         """Wide squares are judged by their middles, or a shoreline that has moved would vouch for itself."""
         squares, within = np.divmod(np.indices(shape), 2 if narrow else PATCH)
-        return cls(squares.sum(axis=0) % 2 == 0, narrow | (within % (PATCH - 1) > 0).all(axis=0))
+        return cls(squares.sum(axis=0) % 2 == 0, narrow | (within % (PATCH - 1) > 0).all(axis=0), narrow)
 
 
 class _Candidate(NamedTuple):
@@ -129,7 +130,7 @@ def _candidates(
     ties: Ties, split: Split, start: np.ndarray, unmoved: np.ndarray, cutoff: float, models: Sequence[Model]
 ) -> list[_Candidate]:
     """Simplest first. Fields grow more supple from about `cutoff`, until that stops helping."""
-    half, judged = split
+    half, judged, _ = split
     used, fits = np.array([~half, half]) & (ties.trust > 0), np.array([start, start])
     # A tie that bears `start` out is no outlier for a field, whatever the stiffer ones made of it.
     at_start = _misfit(ties, start)
@@ -178,8 +179,11 @@ def fit(ties: Ties, split: Split, start: np.ndarray, cutoff: float, models: Sequ
     if model == "none":
         return Fit(model, 0 * start, 0 * start, 0)
     whole = fits.mean(axis=0, keepdims=True)
+    # Halving keeps the prior against twice the ties. Without narrow relief to follow, a stiffer field is
+    # nearer the truth: neighbours share some of their error, which the halves take for a bend.
+    penalty = penalty * (0.5 if split.narrow else 2)
     for _ in range(2):
-        whole = _solve(ties, seen[None], whole, penalty / 2)  # the same prior, against twice the ties
+        whole = _solve(ties, seen[None], whole, penalty)
     return Fit(
         model, turned(axes, whole[0]) + offset, turned(axes, np.where(split.half, *fits)) + offset, cutoff
     )

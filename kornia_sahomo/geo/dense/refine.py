@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from kornia_sahomo.geo.dense.field import (
 )
 from kornia_sahomo.geo.dense.ties import BLOCK, cell_ties, clear_ties, measure, merged, overall_shift
 from kornia_sahomo.geo.dense.warp import HELD_SIDE, Grid, Octaves, Start, Warp, on_multiples
+from kornia_sahomo.geo.dense.windows import second_opinion
 from kornia_sahomo.geo.earth import affine_between
 from kornia_sahomo.io.raster import Box, shrink_for
 
@@ -31,6 +33,7 @@ _MOST_CELLS = 200  # a side; a larger scene has larger cells
 _BY_CHANCE = 0.03  # of the patches of unrelated images, at most, that give a tie point
 _BLURRED = 0.2  # the share that convinces in an octave above the finest
 _BEYOND_DOUBT = 0.3  # with fewer, the ties may all lie where a wrong turn or zoom happens to fit
+_UNMISTAKABLE = 0.5  # of the finest octave's; with fewer, they may match only what repeats
 _MOST_TURN = 0.05  # radians or zoom from the guess; with more, that is what has happened
 _SEARCHED_SIDE = 1600  # px; the search looks no closer
 
@@ -43,6 +46,7 @@ class Refined:
     before: np.ndarray  # (N, 2) how far from them the origin put the same ground, in the fixed image's pixels
     after: np.ndarray  # the same for the model, when it is fitted without that point
     share: float  # of the patches that both images show, those that match, at the octave where most do
+    finest_share: float
 
 
 class _Patches(NamedTuple):
@@ -91,13 +95,36 @@ def refine(
     `guess` may be a third of the box out, and turned or zoomed by a few percent. The model is one of what
     `origin` leaves, which by default is the guess. With `parallax`, narrow bumps count as signal.
     """
-    rough, origin = guess(Grid.coarse(box)), origin or guess
-    if not np.isfinite(rough.places).all() or not 1e-8 < abs(np.linalg.det(jacobian := rough.jacobian)) < 1e8:
+    rough = guess(Grid.coarse(box))
+    if not np.isfinite(rough.places).all() or not 1e-8 < abs(np.linalg.det(rough.jacobian)) < 1e8:
         return None
-    steps = _steps(box, jacobian)
-    whole = on_multiples(box, steps[0])
-    if min(whole.size) < PATCH * BLOCK * steps[0]:
+    steps = _steps(box, rough.jacobian)
+    if min(on_multiples(box, steps[0]).size) < PATCH * BLOCK * steps[0]:
         return None
+    descend = partial(_descend, fixed, moving, box, origin or guess, richest, parallax)
+    found = descend(guess, steps, near=False)
+    if len(steps) < 3 or (found and found.finest_share > _UNMISTAKABLE):
+        return found
+    # Coarse octaves see little but the rows of a crop or an orchard, and may settle a row out.
+    second = second_opinion(fixed, moving, rough, steps[-3])
+    if second is None or (found and second.distance(found.warp) < 2 * steps[-3]):
+        return found
+    return descend(second.warp.on, steps[-1:] * 2, near=True)
+
+
+def _descend(
+    fixed: Octaves,
+    moving: Octaves,
+    box: Box,
+    origin: Start,
+    richest: Model,
+    parallax: bool,
+    guess: Start,
+    steps: list[int],
+    near: bool,
+) -> Refined | None:
+    """Through the octaves in `steps`. A guess that is `near` needs no overall shift and turn first."""
+    whole, jacobian = on_multiples(box, steps[0]), (rough := guess(Grid.coarse(box))).jacobian
     box, side = Box(*whole[:2], *box[2:]), max(np.sqrt(np.prod(box.size)), max(box.size) / 4)
 
     def grid_at(step: int) -> Grid:
@@ -109,10 +136,12 @@ def refine(
 
     step, base = steps[0], origin(grid := grid_at(steps[0]))
     start = turned(np.linalg.inv(jacobian), guess(grid).places - base.places)
-    start += step * overall_shift(fixed.read(whole, step), moving.through(rough, whole, step))[:, None, None]
+    if not near:
+        shift = overall_shift(fixed.read(whole, step), moving.through(rough, whole, step))
+        start += step * shift[:, None, None]
     # A supple field would settle on the part that fits at first. A stiff one carries its turn outwards.
     bent = False
-    for _ in range(_ROUNDS):
+    for _ in range(0 if near else _ROUNDS):
         (scores,) = measure(fixed, moving, moved(base, start), [step], 4)
         start += step * (move := broad_move(cell_ties(scores, grid.spacing // step), bent))
         if np.hypot(*move).mean() < _SETTLED:
@@ -150,7 +179,7 @@ def refine(
     if share < _BEYOND_DOUBT and abs(turn).max() > _MOST_TURN:
         return None
     before = measured + offsets[:, clear].T
-    return Refined(warp, model.model, points, before, before - predicted, share)
+    return Refined(warp, model.model, points, before, before - predicted, share, evidence[-1].share)
 
 
 def best_of[Attempt: Refined](attempts: Iterable[Attempt | None]) -> Attempt | None:

@@ -86,6 +86,20 @@ def test_unrelated_images_are_refused(raster, other):
     assert refined(raster, other) is None
 
 
+def test_an_orchard_is_not_placed_a_row_out(raster):
+    rng, (y, x) = np.random.default_rng(0), np.indices((600, 800))
+    growth, leaves = (cv2.GaussianBlur(rng.normal(size=x.shape), (0, 0), sigma) for sigma in (2, 1))
+    crowns = 1 / (1 + np.exp(-4 * (np.sin(0.25 * x + 0.07 * y) + np.sin(0.25 * y - 0.07 * x) + growth)))
+    blue, infrared = (np.float32((100 + gain * crowns) * (1 + leaves / 3)) for gain in (-70, 100))
+    fixed, moving = (
+        Octaves(raster(blue)),
+        Octaves(raster(bent(infrared, lambda x, y: (y / 90 + 19, -37 - x / 90)))),
+    )
+    found = refine(fixed, moving, fixed.raster.whole, projective(np.eye(3)), parallax=True)
+    x, y = found.warp.places
+    assert np.median(np.hypot(*np.array([x + y / 90 + 19, y - 37 - x / 90]) - found.warp.grid.nodes)) < 0.2
+
+
 def test_a_field_stays_calm_over_a_wide_sea(raster):
     def gentle(x, y):
         return 0.7 * np.sin(y / 40) + 3, 0.7 * np.cos(x / 40) - 2

@@ -137,6 +137,26 @@ def test_a_flight_lends_to_water_and_names_what_is_wrong(tmp_path):
     )
 
 
+def test_off_a_shore_the_neighbours_alignment_takes_over(tmp_path):
+    def lens(x, y):
+        hills = 2 * number * np.sin(y / 20) * np.sin(x * np.pi / 75) * (x < 150)
+        return 6 + 3 * np.sin(x / 120) + hills, 2 * np.cos(x / 100) - 4
+
+    for number, shore in enumerate([512, 190]):
+        first, second = (
+            np.where(np.arange(512) < shore, band(x), noise(len(x))) for x in ("red", "infrared")
+        )
+        write_raster(tmp_path / f"IMG_000{number}_1.tif", first)
+        for band_number, ramp in enumerate(ramps(), 2):
+            write_raster(
+                tmp_path / f"IMG_000{number}_{band_number}.tif", bent(np.dstack([second, ramp]), lens)
+            )
+    _, coast = stack(tmp_path, tmp_path / "out")
+    places = read(coast.out)[[2, 4]]
+    places[..., :400] = np.ma.masked
+    assert coast.bands[1].status == "aligned" and errors(*places).max() < 1
+
+
 def test_a_band_that_cannot_be_aligned_is_named_and_left_empty(tmp_path):
     images = {"a": band("red")[:256], "blank": BLANK, "c": band("infrared")[:256]}
     files = [str(shoot(tmp_path / f"{name}.tif", image)) for name, image in images.items()]
