@@ -99,11 +99,20 @@ class Hypothesis:
         points, own = self._probes
         return float(np.hypot(*(geometry.transform(homography, points) - own).T).mean()) / self.shared_side
 
-    def is_near(self, others: Iterable[Hypothesis], tolerance: float) -> bool:
+    def visible_distance(self, homography: np.ndarray) -> float:
+        """The same, as far as the blocks can tell: sliding along an edge or over a blank does not count."""
+        assert self.blocks
+        points, information = self.blocks.matches.template.numpy(), self.blocks.matches.information.numpy()
+        gaps = geometry.transform(homography, points) - geometry.transform(self.homography, points)
+        square = np.einsum("ni,nij,nj->", gaps, information, gaps) / np.einsum("nii->", information)
+        return float(np.sqrt(2 * square)) / self.shared_side
+
+    def is_near(self, others: Iterable[Hypothesis], tolerance: float, visibly: bool = False) -> bool:
+        distance = self.visible_distance if visibly else self.distance
         matrices = (
             x.homography if x.swapped == self.swapped else np.linalg.inv(x.homography) for x in others
         )
-        return any(self.distance(matrix) < tolerance for matrix in matrices)
+        return any(distance(matrix) < tolerance for matrix in matrices)
 
 
 def distinct(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import starmap
 from typing import get_args
 
 import numpy as np
@@ -63,18 +62,18 @@ class HypothesisSearch:
         refined = list(filter(None, in_parallel(lambda x: refine(self.network, x, self.motion), new)))
         if not refined:
             return verdict
-        odds = {x: self._scored(x, []).resemblance(self.calibration) for x in known + refined}
+        odds = {x: self._scored(x, {}).resemblance(self.calibration) for x in known + refined}
         places: list[Hypothesis] = []
         for x in sorted(odds, key=lambda x: np.log(x.mismatch) - odds[x]):
-            if not x.is_near(places, _SAME_PLACE_ALIKE if x.blocks and x.blocks.alike else _SAME_PLACE):
+            alike = bool(x.blocks and x.blocks.alike)
+            if not x.is_near(places, _SAME_PLACE_ALIKE if alike else _SAME_PLACE, visibly=alike):
                 places.append(x)
-        # A place that resembles the template only as chance would is no rival to a likelier one.
-        rivals = {
-            x: [y for y in places if y is not x and odds[y] > min(0, odds[x] - _NEAR_ODDS)] for x in places
-        }
-        return choose(self.calibration, list(starmap(self._scored, rivals.items())))
+        others = {x: {y: odds[y] for y in places if y is not x} for x in places}
+        return choose(self.calibration, [self._scored(x, others[x], odds[x]) for x in places])
 
-    def _scored(self, hypothesis: Hypothesis, rivals: list[Hypothesis]) -> Scored:
+    def _scored(self, hypothesis: Hypothesis, others: dict[Hypothesis, float], odds: float = 0.0) -> Scored:
+        """Each of the other places comes with its log-odds of resembling the template."""
+        rivals = list(others)
         if self.initial is None:
             area = hypothesis.search.side**2 if hypothesis.swapped else self.area
             prior = -np.log1p(area / (hypothesis.template.side * hypothesis.zoom) ** 2)
@@ -83,7 +82,9 @@ class HypothesisSearch:
             prior = 2 - 2 * np.log1p((own / _INITIAL_ERROR) ** 2)
             # The caller has chosen among places that look the same.
             rivals = [x for x in rivals if x.distance(self.initial) < 2 * own or _is_better(x, hypothesis)]
-        return Scored(hypothesis, score(hypothesis, rivals), float(prior))
+        # A place that resembles the template only as chance would cannot take the lead from a likelier one.
+        likely = [x for x in rivals if others[x] > min(0, odds - _NEAR_ODDS)]
+        return Scored(hypothesis, score(hypothesis, rivals, likely), float(prior))
 
 
 def _is_better(first: Hypothesis, second: Hypothesis) -> bool:

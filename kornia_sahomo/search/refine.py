@@ -13,17 +13,19 @@ from kornia_sahomo.search.hypothesis import EXACT, Hypothesis
 from kornia_sahomo.search.iherm import measure_cells
 from kornia_sahomo.search.lucas_kanade import align
 from kornia_sahomo.search.photometric import measure_blocks
+from kornia_sahomo.search.score import lead
 from kornia_sahomo.search.sdbm import confirmed
 
 # For each pass of IHERM, its side in px and the sharpness that is worth going on with. Sharpness
 # is a log-likelihood ratio, so it means the same for any weights: 0 by chance, about 7 for one picture.
-_PASSES = (96, 2.0), (96, 2.4), (144, 2.4), (144, 2.4)
-_SETTLED = 1.2  # px; after a shorter step, a second pass at that side adds nothing
+_PASSES = (96, 2.0), (96, 2.4), *[(96, 2.7)] * 4, (144, 2.4), *[(144, 2.7)] * 3
+_SETTLED = 0.6  # px; after a shorter step, a second pass at that side adds nothing
+_BETTER = 0.4  # a lead; a close call between two motions stays under it
 _COARSEST_CELLS, _FINEST_CELLS = 64, 224  # px, for one picture and for the finish across sensors
 _SAME_PICTURE = 0.02  # an unlikeness
 # The blocks' sides, and steps small enough to stop at, in px: for judging a place, and for the finish.
 _COARSE, _FINE = (288, 0.15), (800, 0.03)
-_GRADIENT_STEPS = 3
+_FINISHING_PASSES, _GRADIENT_STEPS = 3, 3
 
 
 def _constrained(hypothesis: Hypothesis, motion: Motion) -> Hypothesis:
@@ -58,25 +60,40 @@ def _by_intensities(hypothesis: Hypothesis, motion: Motion) -> Hypothesis:
     return moved if moved.blocks and moved.blocks.alike else replace(hypothesis, blocks=moved.blocks)
 
 
+def _by_iherm(network: Network, hypothesis: Hypothesis, motion: Motion) -> Hypothesis | None:
+    done = 0
+    for side, least in _PASSES[: 1 if network.config.image_size else None]:
+        if side > done:
+            start, hypothesis = hypothesis, _constrained(measure_cells(network, hypothesis, side), motion)
+            if not hypothesis or (hypothesis.sharpness < least and not network.config.image_size):
+                return None
+            done = side if hypothesis.distance(start.homography) * side < _SETTLED else 0
+    return _by_intensities(hypothesis, motion)
+
+
+def _by_both(network: Network, hypothesis: Hypothesis, motion: Motion) -> Hypothesis:
+    """IHERM sees past the blocks' local optima, but blends two motions, so the blocks judge its steps."""
+    if hypothesis.mismatch < 3 * EXACT:
+        return measure_cells(network, hypothesis, _COARSEST_CELLS).at(hypothesis.homography)
+    for side in (96, 144, 144):
+        stepped = _constrained(measure_cells(network, hypothesis, side), motion)
+        hypothesis = stepped.at(hypothesis.homography)
+        if not stepped or hypothesis.distance(stepped.homography) * side < _SETTLED:
+            break
+        stepped = _by_intensities(stepped, motion)
+        if lead(stepped, hypothesis) < _BETTER:
+            break
+        hypothesis = stepped
+    return hypothesis
+
+
 def refine(network: Network, proposal: Hypothesis, motion: Motion) -> Hypothesis | None:
     """With all its measurements, or None if the images have nothing in common there."""
-    if not (hypothesis := _constrained(replace(proposal, blocks=None), motion)):
+    if not (start := _constrained(replace(proposal, blocks=None), motion)):
         return None
-    hypothesis = _by_intensities(hypothesis, motion)
-    if hypothesis.blocks and hypothesis.blocks.alike:
-        # IHERM would blend two motions that the blocks keep apart.
-        side = _COARSEST_CELLS if proposal.mismatch < 3 * EXACT else _PASSES[0][0]
-        hypothesis = measure_cells(network, hypothesis, side).at(hypothesis.homography)
-    else:
-        done = 0
-        for side, least in _PASSES[: 1 if network.config.image_size else None]:
-            if side > done:
-                start, hypothesis = hypothesis, _constrained(measure_cells(network, hypothesis, side), motion)
-                if not hypothesis or (hypothesis.sharpness < least and not network.config.image_size):
-                    return None
-                done = side if hypothesis.distance(start.homography) * side < _SETTLED else 0
-        hypothesis = _by_intensities(hypothesis, motion)
-    if hypothesis.blocks is None:
+    start = _by_intensities(start, motion)
+    hypothesis = (_by_both if start.blocks and start.blocks.alike else _by_iherm)(network, start, motion)
+    if hypothesis is None or hypothesis.blocks is None:
         return None
     hypothesis = replace(hypothesis, mismatch=align([hypothesis], 0)[0].mismatch)
     if network.config.image_size:  # its decoder has no confidence, so SDBM's matches speak for both
@@ -88,10 +105,13 @@ def refine(network: Network, proposal: Hypothesis, motion: Motion) -> Hypothesis
 
 def finish(network: Network, hypothesis: Hypothesis, motion: Motion) -> tuple[Hypothesis, Fit | None]:
     """Blocks and cells together, up the octaves to the coarser image's own pixels or about a megapixel."""
-    if hypothesis.blocks and hypothesis.blocks.unlikeness > _SAME_PICTURE:
-        hypothesis = measure_cells(network, hypothesis, _FINEST_CELLS).at(hypothesis.homography)
-    if not (hypothesis.blocks and hypothesis.blocks.alike):
-        hypothesis, _ = _gauss_newton(hypothesis, motion, *_COARSE, 3)
+    same = hypothesis.blocks and hypothesis.blocks.alike and hypothesis.blocks.unlikeness < _SAME_PICTURE
+    # Along an edge the cells pull towards where they were measured, so they are measured until it is still.
+    for _pass in range(0 if same else _FINISHING_PASSES):
+        start = measure_cells(network, hypothesis, _FINEST_CELLS).at(hypothesis.homography)
+        hypothesis, _ = _gauss_newton(start, motion, *_COARSE, 3)
+        if hypothesis.distance(start.homography) * _FINEST_CELLS < _SETTLED / 2:
+            break
     return _gauss_newton(hypothesis, motion, *_FINE, 4)
 
 

@@ -1,5 +1,7 @@
 """The named measurements that a hypothesis is judged by. For each, more is better."""
 
+from collections.abc import Iterable
+
 import cv2
 import numpy as np
 
@@ -47,7 +49,10 @@ def _strength(hypothesis: Hypothesis) -> float:
     return max(hypothesis.sharpness, 1.3 * float(np.log1p(hypothesis.blocks.copied)))
 
 
-def score(hypothesis: Hypothesis, rivals: list[Hypothesis]) -> dict[str, float]:
+def score(
+    hypothesis: Hypothesis, rivals: list[Hypothesis], likely: Iterable[Hypothesis] = ()
+) -> dict[str, float]:
+    """`likely` are the rivals that resemble the template by more than chance."""
     blocks = hypothesis.blocks
     assert blocks and hypothesis.cells
     weakest, strongest = np.linalg.eigvalsh(hypothesis.cells.information.sum(dim=0))
@@ -61,7 +66,7 @@ def score(hypothesis: Hypothesis, rivals: list[Hypothesis]) -> dict[str, float]:
         "exactness": -np.log(hypothesis.mismatch),
         # The log of the area that it explains better than a rival does, over the reverse, for the closest.
         "lead": min(
-            [np.log(_wins(blocks.agreement, 0) / 2 + 1), *(lead(hypothesis, rival) for rival in rivals)]
+            [np.log(_wins(blocks.agreement, 0) / 2 + 1), *(lead(hypothesis, rival) for rival in likely)]
         ),
         # Where there is one look-alike there may be more, and the true place among those not found.
         "uniqueness": -min(closest, _strength(hypothesis)),

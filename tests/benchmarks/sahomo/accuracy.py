@@ -38,6 +38,7 @@ def run_cell(name, group, pairs, options):
                 "pair": index,
                 "method": label,
                 "reason": result.reason,
+                "probability": result.probability,
                 **row,
             }
 
