@@ -11,6 +11,7 @@ import pandas as pd
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.io.table import Table, is_number, open_table, words
 from tp3d_apredator.survey.corrections import Pose
+from tp3d_apredator.survey.frontend.pings import BY_NUMBER
 from tp3d_apredator.survey.ties import Ties
 from tp3d_apredator.survey.track import Track, name_key
 
@@ -20,6 +21,7 @@ _NEEDED = ("source", "target", "x", "y", "dx", "dy")
 _YES, _NO = ("yes", "y", "true", "1", ""), ("no", "n", "false", "0")
 _USUAL_SIGMA = 0.003  # In swath widths, where the cell is blank: about what an eye can match.
 _MOST = 1 - 1e-9  # Of a correlation. A tie on a straight ridge comes close.
+_ABEAM = 0.25  # In swath widths along the track.
 _FURTHEST = 2.0  # In swath widths, by which a tie's end may lie beyond its ping's outer beams.
 
 
@@ -168,9 +170,14 @@ def _ping(row: _Row, side: str, point: np.ndarray, track: Track) -> int:
             advice = f"the file's encoding was taken for {row.table.encoding}, so save it as UTF-8"
         raise ValueError(f"{name[:80]!r} is not among the lines; {advice}")
     line, version = track.lines[index], row.number("version", TIES_VERSION)
-    # Earlier versions cut a strip that has no swaths into other pings.
-    if row.text(f"{side}_ping") and (version > 2 or line.course.is_swath.all()):
-        number = row.number(f"{side}_ping")
+    ping = np.hypot(*(line.centres - point).T).argmin()
+    number = row.number(f"{side}_ping", np.nan)
+    if version < 3 and line.found_by != BY_NUMBER:
+        # Earlier versions counted other pings in a lidar strip, so the count must lead to the place.
+        if line.course.is_swath.all() and 0 <= number < len(line.numbers):
+            x, y, east, north = line.course.poses[int(number), : Pose.SENSOR_Z]
+            ping = int(number) if abs((point - (x, y)) @ (east, north)) < _ABEAM * line.width else ping
+    elif not np.isnan(number):
         if line.record_pings is not None and version == 1:
             # Version 1 counts a raw file's datagrams. The ping at either end may have no position.
             if not 0 <= number < len(line.record_pings):
@@ -179,8 +186,6 @@ def _ping(row: _Row, side: str, point: np.ndarray, track: Track) -> int:
         if not line.numbers[0] <= number <= line.numbers[-1]:
             raise ValueError(f"{line.name} has no ping {number:g}")
         ping = np.searchsorted(line.numbers, number)
-    else:
-        ping = np.hypot(*(line.centres - point).T).argmin()
     if np.hypot(*(line.centres[ping] - point)) > line.reach + _FURTHEST * line.width:
         raise ValueError(f"the tie's {side} end lies far from {line.name}")
     return int(track.starts[index] + ping)

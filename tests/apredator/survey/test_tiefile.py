@@ -84,6 +84,14 @@ def test_the_first_version_counts_a_raw_files_datagrams(tmp_path, version, pings
     assert (ties.source, ties.target) == (10, 30)
 
 
+def test_a_first_version_count_of_other_pings_gives_way_to_the_place(tmp_path):
+    np.save(tmp_path / "a.npy", simulated()[1][0].reshape(-1, 3))
+    track = track_of([tmp_path / "a.npy"])
+    rows = ("a.npy,{},a.npy,,{},{},0,0,1\n".format(ping, *track.centres[70]) for ping in (72, 150, 9000))
+    ties = read("source,source_ping,target,target_ping,x,y,dx,dy,version\n" + "".join(rows), track, tmp_path)
+    assert ties.source.tolist() == [72, 70, 70]
+
+
 def test_a_tie_by_hand_needs_only_lines_place_and_offset(track, tmp_path):
     x, y = track.centres[70]
     ties = read(f"x,y,dx,dy,source,target\n{x},{y},3,4,=a.npy,b.npy\n", track, tmp_path)

@@ -100,12 +100,9 @@ def vertical_terms(track: Track, is_free: np.ndarray) -> list[Term]:
     return terms
 
 
-def judge(terms: list[Term], values: list[np.ndarray], sigmas: list[np.ndarray], scatter: float) -> list[str]:
-    """Each term's status. ``scatter`` is what the solve leaves unexplained of a tie, in swath widths."""
-    scores = [
-        np.max((np.abs(value) / sigma * (sigma < _KNOWN) * (np.abs(value) * term.reach > scatter))[:2])
-        for term, value, sigma in zip(terms, values, sigmas, strict=True)
-    ]
+def judge(terms: list[Term], values: list[np.ndarray], sigmas: list[np.ndarray]) -> list[str]:
+    """Each term's status."""
+    scores = [np.max((np.abs(v) / s * (s < _KNOWN))[:2]) for v, s in zip(values, sigmas, strict=True)]
     # Once one line is clearly refracted, it is no surprise that another is.
     evident = {term.name for term, score in zip(terms, scores, strict=True) if score > _SIGNIFICANT}
     return [

@@ -146,15 +146,15 @@ class Problem:
         firsts = np.array([own.start for own in self.of_term]) - self.drift.stop
         correlations = covariance[np.ix_(firsts, firsts)] / np.outer(*[formal[unknowns][firsts]] * 2)
 
-        # Errors of depth that follow the beam's angle do not average out, however many ties there are.
-        floor = densest_half(fit.misses[:, 0])[1] if self.is_vertical else 0.0
+        # Errors that follow the beam's angle or the slope do not average out, however many ties there are.
+        floor = densest_half(fit.misses.ravel())[1]
         # A jump rests on the few pairs around it, so leaving those out says nothing.
         sigmas = [
             np.maximum((formal if t.name == "jumps" else scattered)[own], floor / t.reach)
             for t, own in zip(self.terms, self.of_term, strict=True)
         ]
         estimates = [fit.values[own] for own in self.of_term]
-        statuses = biases.judge(self.terms, estimates, sigmas, self.prior.slack)
+        statuses = biases.judge(self.terms, estimates, sigmas)
         matters = self._keep(statuses, APPLIED, UNDETERMINED) > self._keep(statuses, APPLIED) + _MATTERS
         if matters and self.is_vertical:  # They stay in the solve, or the tide would be blamed for them.
             self._keep(statuses, APPLIED, UNDETERMINED)

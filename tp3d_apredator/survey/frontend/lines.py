@@ -14,7 +14,7 @@ from tp3d_apredator.io.points import READERS, read_soundings
 from tp3d_apredator.io.raw import VesselTrack, raw_readers
 from tp3d_apredator.io.soundings import Soundings
 from tp3d_apredator.survey.frontend.course import find_course
-from tp3d_apredator.survey.frontend.pings import Pings, find_pings
+from tp3d_apredator.survey.frontend.pings import BY_NUMBER, Pings, find_pings
 from tp3d_apredator.survey.frontend.strips import Labels, read_labels, split_looks, split_strips
 from tp3d_apredator.survey.frontend.submaps import Rows, cut_submaps
 from tp3d_apredator.survey.line import Course, Layer, Line, Submap
@@ -39,7 +39,7 @@ def load_line(path: Path, folder: Path, crs: Crs | None) -> Line:
     for rows in split_strips(placed, times, None if soundings.ping is not None else labels.sources):
         pings = find_pings(soundings, rows, trusted[rows])
         is_height = labels.is_lidar or (is_las and np.median(pings.centres[:, 2]) > 0)
-        recorded = vessel.at(pings.numbers) if vessel and pings.found_by == "ping column" else None
+        recorded = vessel.at(pings.numbers) if vessel and pings.found_by == BY_NUMBER else None
         course = find_course(pings, recorded, may_be_afloat=not is_height)
         of_row[rows] = first + pings.of_row
         rows, own = rows[trusted[rows]], pings.of_row[trusted[rows]]

@@ -10,7 +10,7 @@ from scipy.ndimage import median_filter
 
 from tp3d_apredator.io.soundings import Soundings
 
-BY_POSITION = "position along the line"
+BY_NUMBER, BY_POSITION = "ping column", "position along the line"
 _FEWEST_BEAMS, _FEWEST_PINGS = 8, 8
 _THICKEST = 0.2  # A ping's extent along the track, and its distance from the next, over its width.
 _SWEEP_ROWS = 2048  # More than any sonar's beams, so that this many rows hold a return of the sweep.
@@ -47,7 +47,7 @@ def find_pings(soundings: Soundings, rows: np.ndarray, trusted: np.ndarray) -> P
         if not _FEWEST_PINGS <= groups.max() + 1 <= len(xyz) / _FEWEST_BEAMS:
             continue
         means, axes, thicknesses, widths = _shapes(xyz, groups, trusted)
-        width, is_counted = float(np.median(widths)), found_by == "ping column"
+        width, is_counted = float(np.median(widths)), found_by == BY_NUMBER
         fits = (
             np.median(thicknesses) < _THICKEST * width
             if is_counted
@@ -155,7 +155,7 @@ def _groupings(
 ) -> Iterator[tuple[str, np.ndarray, bool]]:
     """Each way to number the rows' pings, the most direct first, and whether it merely counts off blocks."""
     if ping is not None and (ping == np.rint(ping)).all():
-        yield "ping column", _ranks(ping), False
+        yield BY_NUMBER, _ranks(ping), False
     blocks = np.arange(len(xyz), dtype=np.int32) // _BLOCK_ROWS
     if time is not None:
         # Each beam may have a time of its own, or several pings may share a whole second.
