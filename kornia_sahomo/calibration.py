@@ -36,6 +36,7 @@ class Calibration:
     # An answer is right within this share of the wide image's side: between like images, and unlike ones.
     tolerance: list[float]
     least_tolerance: float  # px
+    least_prior: float  # a log; retrieval passes on as few places from a large reference as from a small one
     least_probability: float
 
     def answer(self, question: str, measurements: dict[str, float]) -> float:

@@ -25,6 +25,7 @@ from kornia_sahomo.threads import in_parallel
 
 _SAME_PLACE, _SAME_PLACE_ALIKE = 0.06, 0.012  # of the shared region's side
 _WALKS, _WORTH_A_WALK = 3, 2.8  # leaders in a row that are set against their look-alikes, from this sharpness
+_UNLIKE = 0.5  # a mismatch
 _NEAR_ODDS = 5.0  # a difference of log-odds
 _INITIAL_ERROR = 0.03  # of that side: how far out a caller's rough answer usually is
 
@@ -49,7 +50,9 @@ class HypothesisSearch:
                 walked.append(leader)
                 verdict = self._examine(verdict, walk_lattice(leader))
             exact = EXACT * (3 if len(verdict.ranked) == 1 else 1)  # look-alikes come nearer than that
-            if (thorough and verdict.result) or any(x.mismatch < exact for x in verdict.fitting[:1]):
+            best = verdict.fitting[0].mismatch if verdict.fitting else np.nan
+            # Across sensors no exact place will settle a tie, and more rounds only refine one side further.
+            if best < exact or (thorough and (verdict.result or best > _UNLIKE)):
                 break
         if not verdict.result:
             return verdict
@@ -76,7 +79,8 @@ class HypothesisSearch:
         rivals = list(others)
         if self.initial is None:
             area = hypothesis.search.side**2 if hypothesis.swapped else self.area
-            prior = -np.log1p(area / (hypothesis.template.side * hypothesis.zoom) ** 2)
+            places = area / (hypothesis.template.side * hypothesis.zoom) ** 2
+            prior = max(-np.log1p(places), self.calibration.least_prior)
         else:
             own = hypothesis.distance(self.initial)
             prior = 2 - 2 * np.log1p((own / _INITIAL_ERROR) ** 2)
