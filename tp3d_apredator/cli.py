@@ -40,22 +40,25 @@ def register(
     max_shift: Annotated[float | None, typer.Option(help="How far the source's middle may move.")] = None,
     max_yaw: Annotated[float | None, typer.Option(help="How many degrees it may turn.")] = None,
     dof: Annotated[int, typer.Option(help="4 for x, y, z and yaw; 6 adds roll and pitch.")] = 4,
+    classes: Annotated[
+        list[str] | None, typer.Option(help="The LAS classes to use, such as 2,40 for ground and seabed.")
+    ] = None,
     weights: Weights = None,
 ) -> None:
-    """Find the motion that lays SOURCE on TARGET (xyz, csv, txt, npy, npz, ply, las, laz or pcd)."""
+    """Find the motion that lays SOURCE on TARGET: point files, raw sonar files or grids."""
     from tp3d_apredator.io.points import as_pair
-    from tp3d_apredator.io.results import result_folder, write_outputs
+    from tp3d_apredator.io.results import result_folder
 
     folder = result_folder(out, [source, target]) if out else None
-    clouds = as_pair(source, target)
-    from tp3d_apredator import registration
+    clouds = as_pair(source, target, None if classes is None else _numbers(classes))
+    from tp3d_apredator import registration, reporting
 
     result = registration.register(*clouds, max_shift, max_yaw, dof, model=_model(weights))
     for path, count in zip((source, target), result.dropped, strict=True):
         if count:
             print(f"{path}: dropped {count:,} rows with NaN or a no-data marker", file=sys.stderr)
     if folder:
-        write_outputs(folder, *clouds, result)
+        reporting.write_outputs(folder, *clouds, result)
     _report(result, as_json)
 
 
@@ -117,6 +120,26 @@ def train(
         config, recipe = changed(config, recipe, setting)
     scores = loop.train(seabeds, out, config, recipe, minutes, workers, start, devices, nodes)
     lightning.pytorch.utilities.rank_zero_only(print)(json.dumps(scores))
+
+
+@app.command()
+def calibrate(
+    data: Annotated[
+        Path | None, typer.Argument(help="Folder of .npz terrain, of survey lines or of Dotson-east.")
+    ] = None,
+    weights: Annotated[Path, typer.Option(help="A folder written by `apredator train`.")] = Path(
+        "runs/apredator"
+    ),
+    pairs: Annotated[int | None, typer.Option(min=1, help="Pairs to fit on; 2,000 unless given.")] = None,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that register them.")] = 0,
+) -> None:
+    """Fit when to refuse, and the covariance's scale, into calibration.json beside the weights."""
+    from tp3d_apredator.data.seabeds import load_seabeds
+
+    seabeds = load_seabeds(data) if data else []
+    from tp3d_apredator.training import calibrate
+
+    print(json.dumps(calibrate.calibrate(weights, seabeds, pairs or calibrate.PAIRS, workers)))
 
 
 @app.command()
@@ -191,6 +214,13 @@ def evaluate(
     print(summarise(rows, ["kind"]).to_string(index=False))
 
 
+def _numbers(lists: list[str]) -> list[int]:
+    words = " ".join(lists).replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise InputError(f"--classes takes numbers, such as 2,40, not {' '.join(lists)!r}")
+    return list(map(int, words))
+
+
 def _model(weights: Path | None) -> APredator | None:
     from tp3d_apredator.models.apredator import APredator
 
@@ -198,7 +228,7 @@ def _model(weights: Path | None) -> APredator | None:
 
 
 def _report(result: Registration, as_json: bool) -> None:
-    from tp3d_apredator.io.results import describe
+    from tp3d_apredator.reporting import describe
 
     print(json.dumps(result.to_dict()) if as_json else describe(result))
     if not result.success:

@@ -1,5 +1,6 @@
 """``register``: two clouds of soundings in, a trustworthy rigid motion or a reason out."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any
@@ -13,15 +14,17 @@ from tp3d_apredator.geometry.transforms import move, yaw_of
 from tp3d_apredator.io.points import Cloud, as_pair
 from tp3d_apredator.models.apredator import APredator
 from tp3d_apredator.pose.consensus import Window
+from tp3d_apredator.pose.decide import AMBIGUOUS, Verdict
 from tp3d_apredator.pose.matching import Matches
+from tp3d_apredator.pose.polish import polish
 from tp3d_apredator.pose.refine import FREE_AXES
 from tp3d_apredator.pose.search import search
-from tp3d_apredator.pose.verify import AMBIGUOUS, Candidate, Refusal
 from tp3d_apredator.pose.views import CELL, View, mean_point, views, within_reach
 from tp3d_apredator.threads import one_thread
 
 RESULT_VERSION = 1
 MIN_SOUNDINGS = 200
+_REJECTED = 4  # Motions that a refusal passes on.
 _YAW_SLACK, _SHIFT_SLACK = np.radians(0.5), CELL / 2  # A motion right on a bound is estimated either side.
 
 
@@ -40,6 +43,7 @@ class Registration:
     misfit: float | None = None  # Root mean square depth difference in the overlap, on the grid.
     cell: float | None = None  # That grid's spacing.
     evidence: float | None = None  # Log likelihood ratio of one seabed against two.
+    chance: float | None = None  # That the answer is right, by the model's calibration.
     matches: Matches | None = field(default=None, repr=False)  # The network's, that agree with the answer.
     free_direction: np.ndarray | None = None  # A unit (x, y) along which nothing fixes the position.
     dropped: tuple[int, int] = (0, 0)  # Rows of the source and the target with NaN or a no-data marker.
@@ -63,16 +67,18 @@ def register(
     dof: int = 4,
     *,
     model: APredator | None = None,
+    classes: Collection[int] | None = None,
 ) -> Registration:
     """Find the rigid motion that lays ``source`` on ``target``.
 
     Args:
-        source: A point file or an (N, 3) array of x, y, z, all in one unit. Rows with NaN are dropped.
+        source: A point, raw sonar or grid file, or an (N, 3) array of x, y, z, all in one unit.
         target: Likewise, with z pointing the same way.
         max_shift: How far the middle of the source may move horizontally. None searches everywhere.
         max_yaw: How far it may turn, in degrees. None searches every heading.
         dof: 4 solves for x, y, z and yaw; 6 also for roll and pitch.
         model: A network to use instead of the shipped one.
+        classes: The classes to take from LAS files. None takes all but noise.
 
     Raises:
         InputError: If a file, array or option is unusable. A pair with no answer is not an error.
@@ -82,7 +88,7 @@ def register(
     for name, bound in (("max_shift", max_shift), ("max_yaw", max_yaw)):
         if bound is not None and not bound >= 0:
             raise InputError(f"{name} must be zero or more, not {bound}")
-    source, target = as_pair(source, target)
+    source, target = as_pair(source, target, classes)
     (source, lost_source), (target, lost_target) = _soundings(source, "source"), _soundings(target, "target")
     solve = partial(_solve, max_shift=max_shift, max_yaw=max_yaw, dof=dof, model=model or _shipped_model())
     result = solve(source, target)
@@ -129,37 +135,53 @@ def _solve(
             )
         if not covers_an_area(cloud):
             return Registration(False, f"the {name}'s soundings lie on a line, and must cover an area")
+    refusals = []
+    try:
+        for view, verdict in attempts(model, source, target, max_shift, max_yaw, dof):
+            if not verdict.reason:
+                return _answer(model, view, verdict, len(source), dof)
+            refusals.append(_refusal(view, verdict))
+            if verdict.reason == AMBIGUOUS:  # Another view might only overlook the rival.
+                return refusals[-1]
+    except TooFarApart:
+        return Registration(False, "the clouds are too far apart to overlap within max_shift")
+    return next(iter(refusals), Registration(False, "a cloud is too narrow or too sparse to show a surface"))
+
+
+class TooFarApart(Exception):
+    """The bounds let no part of one cloud reach the other."""
+
+
+def attempts(
+    model: APredator,
+    source: np.ndarray,
+    target: np.ndarray,
+    max_shift: float | None = None,
+    max_yaw: float | None = None,
+    dof: int = 4,
+) -> Iterator[tuple[View, Verdict]]:
+    """The search in each view of the pair, the likeliest to succeed first."""
     reach = np.inf if max_shift is None else float(max_shift)
     turn = np.pi if max_yaw is None else min(np.radians(max_yaw) + _YAW_SLACK, np.pi)
     middle = mean_point(source)
     clouds = within_reach([source, target], middle, reach, turn)
     if min(map(len, clouds)) < MIN_SOUNDINGS:
-        return Registration(False, "the clouds are too far apart to overlap within max_shift")
-
-    refusals = []
+        raise TooFarApart
     for view in views(clouds, middle, dof):
-        verdict = search(model, view.clouds, _window(view, middle, reach, turn), dof)
-        if isinstance(verdict, Candidate):
-            return _answer(verdict, view, middle, len(clouds[0]) / len(source), dof)
-        rejected = tuple(view.in_world(motion) for motion in verdict.rejected)
-        refusals.append(replace(_refusal(verdict, view), rejected=rejected))
-        if verdict.reason == AMBIGUOUS.reason:  # Another view might only overlook the rival.
-            return refusals[-1]
-    return (
-        refusals[0]
-        if refusals
-        else Registration(False, "a cloud is too narrow or too sparse to show a surface")
-    )
+        yield view, search(model, view.clouds, _window(view, middle, reach, turn), dof)
 
 
-def _refusal(refusal: Refusal, view: View) -> Registration:
-    if refusal.free_direction is None:
-        return Registration(False, refusal.reason)
-    bearing = np.arctan2(*view.world_from_target[:2, :2] @ refusal.free_direction) % np.pi
+def _refusal(view: View, verdict: Verdict) -> Registration:
+    likeliest = [place for place in verdict.places if place.evidence > 0][:_REJECTED]
+    refusal = Registration(False, verdict.reason, rejected=tuple(view.in_world(p.motion) for p in likeliest))
+    if verdict.free_direction is None:
+        return refusal
+    bearing = np.arctan2(*view.world_from_target[:2, :2] @ verdict.free_direction) % np.pi
     degrees = round(np.degrees(bearing)) % 180
-    return Registration(
-        False,
-        f"{refusal.reason}; the source can slide along the bearing {degrees:03}-{degrees + 180} degrees",
+    line = f"{degrees:03}-{degrees + 180}"
+    return replace(
+        refusal,
+        reason=f"{verdict.reason}; the source can slide along the bearing {line} degrees",
         free_direction=np.array([np.sin(bearing), np.cos(bearing)]),
     )
 
@@ -174,29 +196,25 @@ def _window(view: View, middle: np.ndarray, reach: float, turn: float) -> Window
     return Window(0.0, float(turn), (x, y), reach / view.unit + _SHIFT_SLACK)
 
 
-def _answer(
-    chosen: Candidate, view: View, middle: np.ndarray, share_in_view: float, dof: int
-) -> Registration:
-    """The chosen candidate in the caller's coordinates."""
-    pose, agreement, inliers = chosen
-    agree = (
-        np.linalg.norm((move(inliers.source, pose.target_from_source) - inliers.target)[:, :2], axis=1)
-        < 2 * CELL
-    )
-    transform = view.in_world(pose.target_from_source)
-    to_world = np.kron(np.diag([view.unit, 1.0]), view.world_from_target[:3, :3])
-    axes = to_world[FREE_AXES[dof]] @ pose.axes
+def _answer(model: APredator, view: View, verdict: Verdict, soundings: int, dof: int) -> Registration:
+    """The accepted hypothesis, polished and in the caller's coordinates."""
+    _, agreement, inliers = verdict.places[0]
+    motion, errors, _ = polish(verdict.places[0], verdict.pair, view)
+    agree = np.linalg.norm((move(inliers.source, motion) - inliers.target)[:, :2], axis=1) < 2 * CELL
+    transform, middle = view.in_world(motion), view.world_from_source[:3, 3]
+    to_world = np.kron(np.diag([view.unit, 1.0]), view.world_from_target[:3, :3])[FREE_AXES[dof]]
     return Registration(
         success=True,
         transform=transform,
-        covariance=axes @ axes.T,
-        overlap=agreement.overlap * share_in_view,
+        covariance=to_world @ model.calibration.covariance(errors) @ to_world.T,
+        overlap=agreement.overlap * len(view.soundings[0]) / soundings,
         middle=middle,
         shift=move(middle, transform) - middle,
         yaw=float(np.degrees(yaw_of(transform))),
         misfit=agreement.misfit * view.unit,
         cell=CELL * view.unit,
         evidence=agreement.evidence,
+        chance=verdict.chance,
         matches=Matches(
             move(inliers.source[agree] * view.unit, view.world_from_source),
             move(inliers.target[agree] * view.unit, view.world_from_target),

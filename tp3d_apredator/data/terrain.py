@@ -78,6 +78,31 @@ def basin_terrain(seed: int, size: int = 512) -> Terrain:
     return Terrain(f"basin_{seed}", (5 * heights).astype(np.float32))
 
 
+def dune_terrain(seed: int, size: int = 512) -> Terrain:
+    """Dunes so regular that each is much like the next: from meandering ones to a perfect lattice."""
+    rng = np.random.default_rng([seed, 3])
+    across, along = np.mgrid[:size, :size]
+    length, meander, fading = rng.uniform((14, 0.2, 0.0), (45, 1.5, 0.4))
+    bends, (first, second, third) = rng.uniform(15, 60, 3), rng.uniform(0, 2 * np.pi, 3)
+    drift = rng.choice([0.0, 0.3, 0.7, 0.7]) * np.sin(across / bends[1] + along / bends[2] + second)
+    phase = 2 * np.pi * across / length + meander * np.sin(along / bends[0] + first) + drift
+    heights = np.sin(phase + rng.choice([0.0, 0.5]) * np.sin(phase))
+    heights *= 1 + fading * np.sin(along / bends[2] + third)
+    heights += rng.choice([0.0, 0.0, 0.1, 0.5]) * _fractal(rng, size, rng.uniform(2, 3))
+    return Terrain(f"dunes_{seed}", (length / 20 * heights).astype(np.float32))
+
+
+def plain_terrain(seed: int, size: int = 512) -> Terrain:
+    """A flat or an even slope, with little or no relief: a swell, straight ridges or one round hill."""
+    rng = np.random.default_rng([seed, 4])
+    x, y = np.mgrid[:size, :size]
+    swell = _fractal(rng, size, rng.uniform(2, 3))
+    ridges = np.broadcast_to(_fractal(rng, size, 2.0)[:, :1], swell.shape)
+    hill = np.exp(-((x - size / 2) ** 2 + (y - size / 2) ** 2) / rng.uniform(30, 90) ** 2)
+    relief = (0 * swell, 0 * swell, 0.1 * swell, 0.4 * swell, 3 * ridges, 15 * hill)[rng.integers(6)]
+    return Terrain(f"plain_{seed}", (rng.choice([0.0, 0.02, 0.1]) * x + relief).astype(np.float32))
+
+
 HARD_SEABEDS = {"sand waves": sand_wave_terrain, "smooth basins": basin_terrain}
 
 

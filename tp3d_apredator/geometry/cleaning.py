@@ -1,11 +1,10 @@
 """Removing spikes and strays, which raw soundings always have."""
 
 import numpy as np
-from numba import njit
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.scale import sample_rows
-from tp3d_apredator.geometry.surface import HEIGHT, MAX_OFFSET, fit_surface, planes_at
+from tp3d_apredator.geometry.surface import MAX_OFFSET, fit_surface, rises_above
 from tp3d_apredator.geometry.voxels import voxel_means
 
 MAD_TO_SIGMA = 1.4826
@@ -71,8 +70,9 @@ def check_projected(points: np.ndarray, name: str) -> None:
 def drop_spikes(points: np.ndarray, cell: float, max_offset: float = MAX_OFFSET) -> np.ndarray:
     """Drop soundings that stand off the seabed by five times the scatter around them."""
     _, patch = voxel_means(points, 3 * cell, columns=True)
-    residuals = np.abs(points[:, 2] - planes_at(fit_surface(points, cell, max_offset), points)[:, HEIGHT])
-    return points[~(residuals > 5 * MAD_TO_SIGMA * _group_medians(residuals, patch)[patch] + 1e-3 * cell)]
+    residuals = np.abs(rises_above(fit_surface(points, cell, max_offset), points))
+    spikes = residuals > 5 * MAD_TO_SIGMA * group_medians(residuals, patch) + 1e-3 * cell
+    return points.compress(~spikes, axis=0)
 
 
 def drop_all_spikes(points: np.ndarray, cell: float) -> np.ndarray:
@@ -83,17 +83,12 @@ def drop_all_spikes(points: np.ndarray, cell: float) -> np.ndarray:
     return drop_spikes(drop_spikes(cleaned, 2 * cell, np.inf), cell, np.inf)
 
 
-@njit(cache=True)
-def _group_medians(values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    ends = np.cumsum(np.bincount(group))
-    starts = ends.copy()
-    grouped = np.empty_like(values)
-    for i in range(len(values)):
-        if not np.isnan(values[i]):
-            starts[group[i]] -= 1
-            grouped[starts[group[i]]] = values[i]
-    medians = np.full(len(ends), np.inf)
-    for i in range(len(ends)):
-        if ends[i] > starts[i]:
-            medians[i] = np.median(grouped[starts[i] : ends[i]])
-    return medians
+def group_medians(sizes: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Each row's group's median of ``sizes``, which are not negative. NaN is left out, and none give inf."""
+    known = ~np.isnan(sizes)
+    span = 1.001 * sizes.max(initial=1e-30, where=known)
+    ordered = np.append(np.sort(group[known] * span + sizes[known]), np.inf)  # By group, then by size.
+    counts = np.bincount(group[known], minlength=group.max(initial=0) + 1)
+    ends = np.cumsum(counts)
+    middles = (ordered[ends - (counts + 1) // 2] + ordered[ends - 1 - counts // 2]) / 2
+    return np.where(counts, middles - span * np.arange(len(counts)), np.inf)[group]

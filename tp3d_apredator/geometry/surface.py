@@ -53,6 +53,11 @@ def planes_at(surface: Surface, points: np.ndarray) -> np.ndarray:
     return planes
 
 
+def rises_above(surface: Surface, points: np.ndarray) -> np.ndarray:
+    """Each point's z less the surface's; NaN off the survey."""
+    return points[:, 2] - planes_at(surface, points)[:, HEIGHT]
+
+
 def _fit_planes(
     points: np.ndarray, corner: np.ndarray, cell: float, rows: int, columns: int, radius: float, offset: float
 ) -> np.ndarray:

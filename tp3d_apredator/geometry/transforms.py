@@ -33,9 +33,3 @@ def advanced(motion: np.ndarray, step: np.ndarray) -> np.ndarray:
     moved[:3, :3] += 2 / (1 + x * x + y * y + z * z) * (skew + skew @ skew) @ motion[:3, :3]
     moved[:3, 3] += step[:3]
     return moved
-
-
-def step_between(motion: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """The inverse of :func:`advanced`, for small turns."""
-    turn = later[:3, :3] @ motion[:3, :3].T
-    return np.append(later[:3, 3] - motion[:3, 3], (turn - turn.T)[[2, 0, 1], [1, 2, 0]] / 2)

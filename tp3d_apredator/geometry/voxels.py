@@ -6,17 +6,26 @@ from numba import njit
 
 def voxel_means(points: np.ndarray, size: float, columns: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each occupied voxel, and each point's voxel. ``columns`` makes voxels infinitely tall."""
-    return _voxel_means(np.ascontiguousarray(points, np.float64), 1 / size, 0.0 if columns else 1 / size)
+    points = np.ascontiguousarray(points, np.float64)
+    table = np.full(2 << len(points).bit_length(), -1, np.int32)
+    # Only the pages that are written take memory.
+    cells, sums = np.empty((len(points), 3), np.int64), np.empty((len(points), 4))
+    voxels = np.empty(len(points), np.int64)
+    count = _add_up(points, 1 / float(size), 0.0 if columns else 1 / float(size), table, cells, sums, voxels)
+    return sums[:count, :3] / sums[:count, 3:], voxels
 
 
 @njit(cache=True)
-def _voxel_means(points: np.ndarray, per_width: float, per_height: float) -> tuple[np.ndarray, np.ndarray]:
-    mask = (1 << int(np.log2(len(points) + 1) + 2)) - 1
-    table = np.full(mask + 1, -1, np.int32)
-    cells = np.empty((len(points), 3), np.int64)
-    sums = np.empty((len(points), 4))
-    voxel_of_point = np.empty(len(points), np.int64)
-    count = 0
+def _add_up(
+    points: np.ndarray,
+    per_width: float,
+    per_height: float,
+    table: np.ndarray,
+    cells: np.ndarray,
+    sums: np.ndarray,
+    voxel_of_point: np.ndarray,
+) -> int:
+    count, mask = 0, len(table) - 1
     for i in range(len(points)):
         x = int(np.floor(points[i, 0] * per_width))
         y = int(np.floor(points[i, 1] * per_width))
@@ -29,10 +38,10 @@ def _voxel_means(points: np.ndarray, per_width: float, per_height: float) -> tup
         if voxel < 0:
             table[slot] = voxel = count
             cells[voxel, 0], cells[voxel, 1], cells[voxel, 2] = x, y, z
-            sums[voxel] = 0.0
+            sums[voxel, 0] = sums[voxel, 1] = sums[voxel, 2] = sums[voxel, 3] = 0.0
             count += 1
         for axis in range(3):
             sums[voxel, axis] += points[i, axis]
         sums[voxel, 3] += 1
         voxel_of_point[i] = voxel
-    return sums[:count, :3] / sums[:count, 3:], voxel_of_point
+    return count

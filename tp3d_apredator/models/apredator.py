@@ -16,6 +16,7 @@ from torch.nn.functional import leaky_relu_, linear, normalize
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import unbatch
 
+from tp3d_apredator.calibration import CALIBRATION_FILE, read_calibration, shipped_calibration
 from tp3d_apredator.config import APredatorConfig
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.neighbours import radius_neighbours
@@ -59,6 +60,7 @@ class APredator(nn.Module):
     def __init__(self, config: APredatorConfig | None = None) -> None:
         super().__init__()
         self.config = read_config(SHIPPED_WEIGHTS) if config is None else config
+        self.calibration = shipped_calibration()  # For ``register``.
         self.encoder = nn.ModuleList()
         self._graphs: list[tuple[int, bool]] = []  # For each block: the level it reads, and whether it pools.
         # Weights about to be overwritten should not use up the caller's random numbers.
@@ -208,7 +210,8 @@ class APredator(nn.Module):
             from huggingface_hub.errors import HTTPError
 
             try:
-                folder = Path(snapshot_download(folder_or_hub_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
+                files = [CONFIG_FILE, WEIGHTS_FILE, CALIBRATION_FILE]
+                folder = Path(snapshot_download(folder_or_hub_id, allow_patterns=files))
             except (OSError, ValueError, HTTPError) as error:
                 raise InputError(
                     f"{folder_or_hub_id} is neither a folder nor a reachable Hub model"
@@ -216,6 +219,7 @@ class APredator(nn.Module):
         with torch.random.fork_rng(devices=[]):
             model = cls(read_config(folder))
         model.load_weights(folder)
+        model.calibration = read_calibration(folder)
         return model
 
     def save_pretrained(self, folder: str | Path) -> None:
@@ -223,6 +227,8 @@ class APredator(nn.Module):
             path.write_bytes(save({name: value.contiguous() for name, value in self.state_dict().items()}))
         with whole_file(Path(folder, CONFIG_FILE)) as path:
             path.write_text(json.dumps(self.config.to_dict(), indent=2) + "\n")
+        if self.calibration != shipped_calibration():
+            self.calibration.save(Path(folder))
 
     def load_weights(self, folder: Path) -> None:
         try:

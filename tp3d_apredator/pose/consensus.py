@@ -46,83 +46,66 @@ def find_consensus(
     source, target = matches
     rises = (target[:, 2] - source[:, 2]) * (radius / height_tolerance)
     table = np.stack([*source.T[:2], *target.T[:2], rises]).astype(np.float32)
-    motions = _hypotheses(table, rng.integers(len(source), size=(DRAWS, 2)), window, radius)
+    motions = np.empty((MAX_HYPOTHESES, 5), np.float32)
+    limits = np.array(
+        [*window.shift, window.shift_reach, window.yaw, np.cos(min(window.yaw_reach, np.pi)) - 1e-6]
+    )
+    motions = motions[: _draw(table, rng.integers(len(source), size=(DRAWS, 2)), limits, radius, motions)]
     found: list[Consensus] = []
     free = np.arange(len(source))
     while len(found) < count and len(motions):
-        table_left = np.ascontiguousarray(table[:, free])
-        support = _support(table_left, motions, radius)
+        left, support = table.take(free, axis=1), np.empty(len(motions), np.float32)
+        _support(left, motions, np.float32(radius**2), support)
         motions = motions[np.argsort(-support)[: max(len(motions) // 2, 50)]]
-        motion = motions[0]
+        # As complex numbers, a turn is a product.
+        before, after = left[0] + 1j * left[1], left[2] + 1j * left[3]
+        turn, shift, rise = complex(*motions[0, :2]), complex(*motions[0, 2:4]), motions[0, 4]
         for _ in range(3):
-            misses = _squared_misses(table_left, motion)
-            if (misses < radius**2).sum() < MIN_INLIERS:
+            misses = np.abs(turn * before + shift - after) ** 2 + (left[4] - rise) ** 2
+            if len(near := np.flatnonzero(misses < radius**2)) < MIN_INLIERS:
                 return found
-            motion = _fit(table_left[:, misses < radius**2])
-        inliers = free[misses < radius**2]
-        rise = np.median(target[inliers, 2] - source[inliers, 2])
-        transform = rigid(np.arctan2(float(motion[1]), float(motion[0])), (motion[2], motion[3], rise))
-        found.append(Consensus(transform, Matches(source[inliers], target[inliers])))
+            start, end, rise = (values[near].sum() / len(near) for values in (before, after, left[4]))
+            turn = np.exp(1j * np.angle(np.vdot(before[near] - start, after[near] - end)))
+            shift = end - turn * start
+        inliers = Matches(source[free[near]], target[free[near]])
+        rise = np.median(inliers.target[:, 2] - inliers.source[:, 2])
+        found.append(Consensus(rigid(float(np.angle(turn)), (shift.real, shift.imag, rise)), inliers))
         free = free[misses > (1.5 * radius) ** 2]
     return found
 
 
-@njit(cache=True)
-def _fit(table: np.ndarray) -> np.ndarray:
-    """The least-squares (cos, sin, x, y, rise) of some columns of the match table."""
-    px, py, qx, qy = table[0].mean(), table[1].mean(), table[2].mean(), table[3].mean()
-    dot = cross = 0.0
-    for i in range(table.shape[1]):
-        dot += (table[0, i] - px) * (table[2, i] - qx) + (table[1, i] - py) * (table[3, i] - qy)
-        cross += (table[0, i] - px) * (table[3, i] - qy) - (table[1, i] - py) * (table[2, i] - qx)
-    yaw = np.arctan2(cross, dot)
-    cos, sin = np.cos(yaw), np.sin(yaw)
-    return np.array(
-        [cos, sin, qx - cos * px + sin * py, qy - sin * px - cos * py, table[4].mean()], np.float32
-    )
-
-
-@njit(cache=True)
-def _hypotheses(table: np.ndarray, draws: np.ndarray, window: Window, radius: float) -> np.ndarray:
-    motions = np.empty((MAX_HYPOTHESES, 5), np.float32)
-    count = 0
+@njit(cache=True, error_model="numpy")
+def _draw(table: np.ndarray, draws: np.ndarray, limits: np.ndarray, radius: float, out: np.ndarray) -> int:
+    """Fill ``out`` with the (cos, sin, x, y, rise) of allowed draws that keep length and rise."""
+    count, east, north = 0, np.cos(limits[3]), np.sin(limits[3])
     for draw in range(len(draws)):
         i, j = draws[draw, 0], draws[draw, 1]
-        before = np.sqrt((table[0, i] - table[0, j]) ** 2 + (table[1, i] - table[1, j]) ** 2)
-        after = np.sqrt((table[2, i] - table[2, j]) ** 2 + (table[3, i] - table[3, j]) ** 2)
+        px, py = table[0, i] - table[0, j], table[1, i] - table[1, j]
+        qx, qy = table[2, i] - table[2, j], table[3, i] - table[3, j]
+        before, after = np.sqrt(px * px + py * py), np.sqrt(qx * qx + qy * qy)
         if before < 2 * radius or abs(before - after) > radius or abs(table[4, i] - table[4, j]) > radius:
             continue
-        motion = _fit(table[:, draws[draw]])
-        alignment = motion[0] * np.cos(window.yaw) + motion[1] * np.sin(window.yaw)
-        if window.yaw_reach < np.pi and alignment < np.cos(window.yaw_reach):
-            continue
-        if np.hypot(motion[2] - window.shift[0], motion[3] - window.shift[1]) <= window.shift_reach:
-            motions[count] = motion
+        cos, sin = (px * qx + py * qy) / (before * after), (px * qy - py * qx) / (before * after)
+        px, py = table[0, j] + px / 2, table[1, j] + py / 2
+        x, y = table[2, j] + qx / 2 - cos * px + sin * py, table[3, j] + qy / 2 - sin * px - cos * py
+        dx, dy = x - limits[0], y - limits[1]
+        if cos * east + sin * north >= limits[4] and np.sqrt(dx * dx + dy * dy) <= limits[2]:
+            out[count, 0], out[count, 1], out[count, 2], out[count, 3] = cos, sin, x, y
+            out[count, 4] = (table[4, i] + table[4, j]) / 2
             count += 1
-            if count == MAX_HYPOTHESES:
+            if count == len(out):
                 break
-    return motions[:count]
+    return count
 
 
 @njit(cache=True, fastmath=True)
-def _squared_misses(table: np.ndarray, motion: np.ndarray) -> np.ndarray:
-    cos, sin, x, y, rise = motion
-    misses = np.empty(table.shape[1], np.float32)
-    for i in range(len(misses)):
-        east = cos * table[0, i] - sin * table[1, i] + x - table[2, i]
-        north = sin * table[0, i] + cos * table[1, i] + y - table[3, i]
-        misses[i] = east * east + north * north + (table[4, i] - rise) * (table[4, i] - rise)
-    return misses
-
-
-@njit(cache=True, fastmath=True)
-def _support(table: np.ndarray, motions: np.ndarray, radius: float) -> np.ndarray:
-    support = np.empty(len(motions), np.float32)
-    limit = np.float32(radius * radius)
-    for hypothesis in range(len(motions)):
-        misses = _squared_misses(table, motions[hypothesis])
+def _support(table: np.ndarray, motions: np.ndarray, squared_radius: np.float32, out: np.ndarray) -> None:
+    for k in range(len(motions)):
+        cos, sin, x, y, rise = motions[k, 0], motions[k, 1], motions[k, 2], motions[k, 3], motions[k, 4]
         total = np.float32(0)
-        for i in range(len(misses)):
-            total += max(limit - misses[i], np.float32(0))
-        support[hypothesis] = total
-    return support
+        for i in range(table.shape[1]):
+            east = cos * table[0, i] - sin * table[1, i] + x - table[2, i]
+            north, up = sin * table[0, i] + cos * table[1, i] + y - table[3, i], table[4, i] - rise
+            gain = squared_radius - east * east - north * north - up * up
+            total += gain if gain > 0 else np.float32(0)
+        out[k] = total

@@ -37,8 +37,14 @@ class Agreement(NamedTuple):
     evidence: float  # A log likelihood ratio in nats, less a cost for depths that differ by more than noise.
     overlap: float  # Share of the source that lies on the target.
     misfit: float  # Root mean square depth difference.
-    unexplained: float  # The part of it that is not noise.
-    excess: float  # How much the broad shapes differ, in noise variances.
+    fine_excess: float  # How much the nodes differ, in noise variances.
+    excess: float  # How much the broad shapes differ, likewise.
+    broad_shape: float  # Their own log likelihood ratio.
+
+    @property
+    def distortion(self) -> float:
+        """The share of the misfit's square that is not noise."""
+        return 1 - _USUAL_MISFIT / max(self.fine_excess, _USUAL_MISFIT)
 
     @property
     def within_noise(self) -> bool:
@@ -51,21 +57,22 @@ def weigh(source: Seabed, target: Seabed, target_from_source: np.ndarray) -> Agr
     differences = moved[:, 2] - under[:, HEIGHT]
     shared = ~np.isnan(differences)
     if shared.sum() < MIN_SHARED_NODES:
-        return Agreement(-np.inf, 0.0, np.inf, np.inf, np.inf)
+        return Agreement(-np.inf, 0.0, np.inf, np.inf, np.inf, -np.inf)
     grids = np.full((*source.surface.planes.shape[:2], 3), np.nan)
     noise = (source.planes[:, VARIANCE] + under[:, VARIANCE]) / 2
     table = np.column_stack([moved[:, 2] + under[:, HEIGHT], differences, noise])
     grids[source.surface.covered] = table
     squares = differences[shared] ** 2
-    excess = max(np.mean(squares / (2 * noise[shared])) / _USUAL_MISFIT, 1.0)
-    evidence = _curvature_evidence(_curvature_energies(grids)) - _MISFIT_COST * np.log(excess)
+    fine_excess = np.mean(squares / (2 * noise[shared]))
+    excess = max(fine_excess / _USUAL_MISFIT, 1.0)
+    evidence = _curvature_evidence(grids) - _MISFIT_COST * np.log(excess)
     broad, broad_excess = -np.inf, np.inf
     if excess < _HOPELESS_EXCESS:
         broad, broad_excess = _broad_evidence(source.nodes[shared], table[shared], source.surface.cell)
     evidence += max(broad, -_DISTORTION_COST)
     misfit = np.sqrt(squares.mean())
-    unexplained = misfit * np.sqrt(1 - 1 / excess)
-    return Agreement(*map(float, (evidence, shared.mean(), misfit, unexplained, broad_excess)))
+    parts = evidence, shared.mean(), misfit, fine_excess, broad_excess, broad
+    return Agreement(*map(float, parts))
 
 
 def _broad_evidence(nodes: np.ndarray, table: np.ndarray, cell: float) -> tuple[float, float]:
@@ -105,13 +112,13 @@ def shared_roughness(source: Seabed, target: Seabed, target_from_source: np.ndar
     return np.sqrt(np.linalg.eigvalsh((product + product.T) / 2).clip(0))
 
 
-@njit(cache=True)
-def _curvature_energies(grids: np.ndarray) -> np.ndarray:
+@njit(cache=True, error_model="numpy")
+def _add_energies(grids: np.ndarray, energies: np.ndarray) -> None:
     """By stride, direction and patch: the count, and the energies of sum, difference and noise."""
-    rows, columns = grids.shape[:2]
-    energies = np.zeros((len(_STRIDES), 2, rows // _PATCH + 1, columns // _PATCH + 1, 4))
-    for band, stride in enumerate(_STRIDES):
-        for direction, (di, dj) in enumerate(((stride, 0), (0, stride))):
+    rows, columns = grids.shape[0], grids.shape[1]
+    for band in range(len(_STRIDES)):
+        for direction in range(2):
+            di, dj = _STRIDES[band] * (1 - direction), _STRIDES[band] * direction
             for i in range(di, rows - di):
                 for j in range(dj, columns - dj):
                     bend = grids[i - di, j - dj, 0] - 2 * grids[i, j, 0] + grids[i + di, j + dj, 0]
@@ -119,12 +126,14 @@ def _curvature_energies(grids: np.ndarray) -> np.ndarray:
                         continue
                     gap = grids[i - di, j - dj, 1] - 2 * grids[i, j, 1] + grids[i + di, j + dj, 1]
                     noise = (grids[i - di, j - dj, 2] + 4 * grids[i, j, 2] + grids[i + di, j + dj, 2]) / 6
-                    for term, value in enumerate((1.0, bend**2 / 2, gap**2 / 2, _NOISE_GAINS[band] * noise)):
-                        energies[band, direction, i // _PATCH, j // _PATCH, term] += value
-    return energies
+                    terms = (1.0, bend * bend / 2, gap * gap / 2, _NOISE_GAINS[band] * noise)
+                    for term in range(4):
+                        energies[band, direction, i // _PATCH, j // _PATCH, term] += terms[term]
 
 
-def _curvature_evidence(energies: np.ndarray) -> float:
+def _curvature_evidence(grids: np.ndarray) -> float:
+    energies = np.zeros((len(_STRIDES), 2, grids.shape[0] // _PATCH + 1, grids.shape[1] // _PATCH + 1, 4))
+    _add_energies(grids, energies)
     filled = energies[..., 0] > 0
     counts, *totals = energies[filled].T
     of_sum, of_difference, noise = totals / counts

@@ -22,7 +22,6 @@ class Refined(NamedTuple):
     target_from_source: np.ndarray
     axes: np.ndarray  # (6, dof) independent errors, each one deviation long; the loosest is the last.
     doubts: np.ndarray  # How far each moves a typical point of the source, horizontally.
-    travel: np.ndarray  # See ``_travel_metric``.
 
     @property
     def doubt(self) -> float:
@@ -35,10 +34,10 @@ def refine(source: Seabed, target: Seabed, target_from_source: np.ndarray, dof: 
     motion, misfits, jacobian, noise = _descend(source, target, target_from_source, basis)
     if len(misfits) < MIN_SHARED_NODES:
         return None
-    metric = _travel_metric(source.nodes @ motion[:3, :3].T)
+    metric = travel_metric(source.nodes @ motion[:3, :3].T)
     travel, precision = basis.T @ metric @ basis, _precision(misfits, jacobian @ basis, noise @ basis)
     squares, axes = _eigh(travel, precision + travel / (_WIDEST_CELLS * source.surface.cell) ** 2)
-    return Refined(motion, basis @ axes, np.sqrt(squares.clip(0)), metric)
+    return Refined(motion, basis @ axes, np.sqrt(squares.clip(0)))
 
 
 def slide(source: Seabed, target: Seabed, pose: Refined, axis: int, distance: float) -> np.ndarray:
@@ -47,7 +46,7 @@ def slide(source: Seabed, target: Seabed, pose: Refined, axis: int, distance: fl
     return _descend(source, target, motion, np.delete(pose.axes, axis, 1))[0]
 
 
-def _travel_metric(arms: np.ndarray) -> np.ndarray:
+def travel_metric(arms: np.ndarray) -> np.ndarray:
     """M such that ``step @ M @ step`` is the mean square of how far a step moves these points sideways."""
     lifted = np.column_stack([arms[:, :2], np.ones(len(arms))])
     (xx, _, x), (_, yy, y), _ = lifted.T @ lifted / len(arms)

@@ -29,7 +29,7 @@ class Seabed(NamedTuple):
     planes: np.ndarray  # (N, 4), a row a node.
 
 
-class Overlay:
+class SurfacePair:
     """The source and the target: as soundings, and as seabeds with slopes from narrow and from wide fits."""
 
     def __init__(self, clouds: list[np.ndarray]) -> None:

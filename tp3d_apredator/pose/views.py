@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
 from tp3d_apredator.geometry.cleaning import drop_all_spikes
+from tp3d_apredator.geometry.ground import find_ground
 from tp3d_apredator.geometry.scale import choose_cells, footprint, sample_rows
 from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.geometry.voxels import voxel_means
@@ -20,6 +21,7 @@ _GLANCE = 100  # Soundings that show when there is nothing to cut.
 @dataclass(frozen=True)
 class View:
     clouds: list[np.ndarray]
+    soundings: list[np.ndarray]  # All of them, in the same frames but the caller's unit.
     world_from_source: np.ndarray
     world_from_target: np.ndarray
     unit: float  # The caller's length of one unit here.
@@ -32,7 +34,7 @@ class View:
 
 
 def views(clouds: list[np.ndarray], middle: np.ndarray, dof: int) -> Iterator[View]:
-    """The pair as given, then finer; with six degrees of freedom, then again with each cloud levelled."""
+    """The ground, then all that stands on it; both again finer; with ``dof=6``, all again levelled."""
     for levelled in (False, True) if dof == 6 else (False,):
         frames = [rigid(shift=middle), rigid(shift=mean_point(clouds[1]))]
         if levelled:
@@ -42,7 +44,11 @@ def views(clouds: list[np.ndarray], middle: np.ndarray, dof: int) -> Iterator[Vi
         for cell in choose_cells(local):
             unit = float(cell / CELL)
             thinned = [voxel_means(cloud / unit, CELL / 4)[0] for cloud in local]
-            yield View([drop_all_spikes(cloud, CELL) for cloud in thinned], frames[0], frames[1], unit)
+            cleaned = [drop_all_spikes(cloud, CELL) for cloud in thinned]
+            grounds = [find_ground(cloud, CELL) for cloud in cleaned]
+            yield View(grounds, local, frames[0], frames[1], unit)
+            if sum(map(len, grounds)) < sum(map(len, cleaned)):
+                yield View(cleaned, local, frames[0], frames[1], unit)
 
 
 def _tilt(points: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.pyramid import Pyramid
 from tp3d_apredator.io.files import whole_file
 from tp3d_apredator.models.apredator import WEIGHTS_FILE
+from tp3d_apredator.training.calibrate import PAIRS, calibrate
 from tp3d_apredator.training.learner import Learner
 from tp3d_apredator.training.optimizer import make_optimizers, update
 from tp3d_apredator.training.recipe import Recipe, split_terrains, training_seabeds
@@ -124,6 +125,7 @@ def train(
 ) -> dict[str, float]:
     """Train into ``out``, resuming what is there. Returns the step reached and the validation scores.
 
+    A finished run is calibrated.
     A new run begins with the weights in ``start``, if given. With several ``devices`` or ``nodes``,
     Lightning runs the calling script again for each.
     """
@@ -175,6 +177,9 @@ def train(
             )
             trainer.fit(trainee)
         keeper.save(trainee)
+    pairs = min(round(recipe.calibration_share * recipe.steps), PAIRS)
+    if trainee.steps_done >= recipe.steps and pairs:
+        rank_zero_only(calibrate)(out, seabeds, pairs, workers)
     return {"step": trainee.steps_done, **keeper.scores}
 
 

@@ -25,6 +25,7 @@ class Recipe:
     sgd: bool = False  # The paper's optimiser, in place of Muon.
     balanced: bool = False  # The paper's losses for the two scores, in place of plain cross-entropy.
     batch_size: int = 1  # Pairs in a step, in each process.
+    calibration_share: float = 0.08  # Pairs that a finished run is calibrated on, for each of its steps.
 
     def __post_init__(self) -> None:
         if min(vars(self).values()) < 0 or not min(self.steps, self.validation_pairs, self.batch_size):

@@ -21,7 +21,7 @@ from tp3d_apredator.training.optimizer import clip_gradients
 from tp3d_apredator.training.recipe import Recipe, changed, split_terrains, training_seabeds
 
 TINY = APredatorConfig(first_width=16, decoder_widths=(32, 32), attention_width=16)
-RECIPE = Recipe(steps=6, procedural_terrains=1, validation_pairs=2)
+RECIPE = Recipe(steps=6, procedural_terrains=1, validation_pairs=2, calibration_share=0)
 
 
 def run_script(folder, call):
