@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import tifffile
 
 from tests.benchmarks.sahomo.residuals import SAHOMO, residuals, run, save, summary
 
@@ -20,8 +21,6 @@ def edges(image):
 def pyramid_ecc(files, out):
     """A homography a band, on gradient magnitudes in five octaves."""
     # Pillow and OpenCV would turn a Sequoia's bands upright.
-    import tifffile
-
     first, *others = (tifffile.imread(file) for file in files)
     pyramids = [[image.astype(np.float32)] for image in (first, *others)]
     for pyramid in pyramids:
@@ -55,11 +54,11 @@ def main(data, folder):
             sorted((data / "bands" / camera).glob("*.tif", case_sensitive=False)),
             folder / f"{camera}.tif",
         )
-        start = time.perf_counter()
+        start = time.process_time()
         (ours,) = stack(files, folder)
-        middle = time.perf_counter()
+        middle = time.process_time()
         pyramid_ecc(files, peer)
-        calls = middle - start, time.perf_counter() - middle
+        calls = middle - start, time.process_time() - middle
         commands = (
             (SAHOMO, "stack", *files, "--out", folder),
             (sys.executable, "-m", __spec__.name, "ecc", peer, *files),
@@ -78,7 +77,8 @@ def main(data, folder):
             lengths, peaks = np.concatenate(tiles).T
             print(f"{camera}, {method}: call {call:.2f} s, command {seconds:.2f} s, {memory:.2f} GB")
             print("  all tiles:", summary(lengths), [round(float(np.median(x[:, 0])), 2) for x in tiles])
-            print("  NCC over 0.5:", summary(lengths[peaks > 0.5]))
+            medians = [round(float(np.median(x[x[:, 1] > 0.5, 0])), 2) for x in tiles]
+            print("  NCC over 0.5:", summary(lengths[peaks > 0.5]), medians)
     save("bands", rows)
 
 

@@ -3,6 +3,7 @@
 JOB is bent, real or tile. PYTHON is an interpreter that has AROSICS.
 """
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ from tests.benchmarks.sahomo.residuals import SAHOMO, residuals, run, save, summ
 from tests.sahomo.geo.rasters import write_raster
 
 PEER = Path(__file__).with_name("arosics_peer.py")
-WINDOW, SPACING = 64, 30  # AROSICS's best of those tried on `bent`
+WINDOW, SPACING = 64, 30  # px; AROSICS does worse on `bent` with 128 and 50
 LANDSAT = "lc8_fmask", "lc8_image", "le7_fmask", "lt5_fmask", "lt5_image"
 
 
@@ -29,7 +30,7 @@ def smooth_noise(rng, shape, sigma):
 
 
 def spoilt(band, rng):
-    """Bent by up to 3 px, 12 px out, and a tenth clouded."""
+    """Bent by up to 3 px, 12 px out, and a tenth clouded. Two more bands say where each pixel belongs."""
     sigma, angle = rng.uniform(50, 110), rng.uniform(0, 2 * np.pi)
     bend = np.array([smooth_noise(rng, band.shape, sigma) for _ in "xy"])
     offset = 12 * np.array([np.cos(angle), np.sin(angle)])[:, None, None]
@@ -37,14 +38,15 @@ def spoilt(band, rng):
     moved = cv2.remap(band, *places, cv2.INTER_LANCZOS4, None, cv2.BORDER_REFLECT)
     cover = smooth_noise(rng, band.shape, 20)
     cover = (4 * (cover - np.quantile(cover, 0.9)) + 0.5).clip(0, 1)
-    return moved * (1 - cover) + cover * (band.max() + 0.1 * band.std() * smooth_noise(rng, band.shape, 3))
+    cloud = band.max() + 0.1 * band.std() * smooth_noise(rng, band.shape, 3)
+    return np.dstack([moved + cover * (cloud - moved), *(places + 20) * 50]).round().clip(1).astype(np.uint16)
 
 
 def read_on(path, reference):
     with rasterio.open(reference) as grid, rasterio.open(path) as source:
         layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
         with WarpedVRT(source, **layout) as view:
-            values = view.read(1).astype(np.float32)
+            values = view.read().astype(np.float32)
     return np.where(values > 0, values, np.nan)
 
 
@@ -68,47 +70,50 @@ def compare(jobs, folder, python, window, spacing, tile):
         if method == "ours":
             times = []
             for (_, image, reference, _), out in zip(jobs, outs, strict=True):
-                start = time.perf_counter()
-                coregister(image, reference, out)
-                times.append(time.perf_counter() - start)
+                start = time.process_time()
+                coregister(image, reference, out, image_bands=[1])
+                times.append(time.process_time() - start)
         else:
             for out in outs:
                 out.unlink(missing_ok=True)
             paths = [path for job, out in zip(jobs, outs, strict=True) for path in (*job[1:3], out)]
             seconds, memory, printed = run(python, PEER, window, spacing, *paths)
-            times = list(map(float, printed.split()))
+            times = list(map(float, re.findall(r"seconds (.+)", printed)))
             print(f"AROSICS, the whole process: {seconds:.1f} s, {memory:.2f} GB")
         for (group, image, reference, truth), out, seconds in zip(jobs, outs, times, strict=True):
-            tiles = residuals(truth, read_on(out if out.exists() else image, reference), tile, 5)
+            shown, *places = read_on(out if out.exists() else image, reference)
+            tiles = residuals(truth, shown, tile, 5)
             # Under a cloud there is nothing to measure.
             lengths = tiles[tiles[:, 1] > 0.7, 0].tolist()
             rows.append(
                 {"group": group, "method": method, "image": image.name, "s": seconds, "left": lengths}
             )
+            if places:
+                away = np.hypot(*np.divide(places, 50) - 20 - np.indices(shown.shape)[::-1])[12::24, 12::24]
+                rows[-1]["true"] = away[np.isfinite(away)].tolist()
     for group, method in dict.fromkeys((row["group"], row["method"]) for row in rows):
         own = [row for row in rows if (row["group"], row["method"]) == (group, method)]
         lengths = np.concatenate([row["left"] for row in own])
         print(f"{group}, {method}: {summary(lengths)}, {np.mean([row['s'] for row in own]):.2f} s a call")
+        if "true" in own[0]:
+            print("  true error, under clouds too:", summary(np.concatenate([row["true"] for row in own])))
     return rows
 
 
-def bent(data, folder, python=None, window=WINDOW, spacing=SPACING, draws=2):
+def bent(data, folder, python=None, window=WINDOW, spacing=SPACING):
     jobs, rng = [], np.random.default_rng(0)
     for group, name, *bands in red_and_infrared(data):
         red, infrared = (1000 + band.astype(np.float32) * (10000 / band.max()) for band in bands)
         reference = write_raster(folder / f"{name}.tif", red.astype(np.uint16), nodata=0)
-        for draw in range(int(draws)):
-            image = write_raster(
-                folder / f"{name}-{draw}.tif", spoilt(infrared, rng).clip(1).astype(np.uint16), nodata=0
-            )
-            jobs.append((group, image, reference, infrared))
+        image = write_raster(folder / f"{name}-bent.tif", spoilt(infrared, rng), nodata=0)
+        jobs.append((group, image, reference, infrared))
     save("coregister-bent", compare(jobs, folder, python, window, spacing, 24))
 
 
 def real(data, folder, python=None):
     reference, image = sorted((data / "coregistration").glob("*.jp2"))
-    truth = read_on(reference, reference)
-    tiles = residuals(truth, read_on(image, reference), 64, 5)
+    (truth,) = read_on(reference, reference)
+    tiles = residuals(truth, read_on(image, reference)[0], 64, 5)
     print("as given:", summary(tiles[tiles[:, 1] > 0.7, 0]))
     save("coregister-real", compare([("Sentinel-2", image, reference, truth)], folder, python, 256, 200, 64))
     print(
@@ -124,13 +129,12 @@ def tile(data, folder, python=None):
     paths = folder / "tile.tif", folder / "tile-reference.tif"
     for source, path, count in zip((image, reference), paths, (4, 1), strict=True):
         if not path.exists():
-            part = np.nan_to_num(read_on(source, reference))[900:2600, 1100:].astype(np.uint16)
+            part = np.nan_to_num(read_on(source, reference))[0, 900:2600, 1100:].astype(np.uint16)
             # Mirroring would turn the pair's own shift into steps, so most of it is taken out first.
             part = np.roll(part, (2, -1), (0, 1)) if source == image else part
             whole = np.pad(part, [(0, 11000 - length) for length in part.shape], "symmetric")
             whole = whole[7:, 4:] if source == image else whole
             write_raster(path, np.dstack([whole[:10980, :10980]] * count), nodata=0, tiled=True)
-    # A child's peak memory starts from its parent's, so the tile is made in one run and measured in the next.
     print(
         "ours: {:.1f} s, {:.2f} GB, {}".format(
             *run(SAHOMO, "coregister", *paths, "--out", folder / "whole.tif")

@@ -1,10 +1,8 @@
 """What two images that should be aligned still differ by. It shares no code with what it measures."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import cv2
@@ -44,12 +42,15 @@ def summary(lengths):
 
 
 def run(*command):
-    """Seconds, peak GB and the output of a fresh process."""
-    start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6, output
+    """Processor seconds, peak GB and the output of a fresh process."""
+    # A child's peak memory starts from its parent's, so a small process goes between.
+    code = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); print(*resource.getrusage(-1)[:3])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, *map(str, command)], text=True)
+    output, _, usage = output.strip().rpartition("\n")
+    user, system, kilobytes = map(float, usage.split())
+    return user + system, kilobytes * 1024 / 1e9, output
 
 
 def save(name, rows):
