@@ -12,8 +12,9 @@ from tp3d_apredator.io.crs import Crs, as_pyproj
 from tp3d_apredator.survey.agreement import Agreement, measure_agreement
 from tp3d_apredator.survey.backend.acceptance import NO_BETTER, WORSE, Solved
 from tp3d_apredator.survey.backend.biases import APPLIED, Bias
+from tp3d_apredator.survey.corrections import DZ
 from tp3d_apredator.survey.frontend.pings import BY_POSITION
-from tp3d_apredator.survey.ties import CONTRADICTED, Ties
+from tp3d_apredator.survey.ties import CONTRADICTED, UNCLOSED, Ties
 from tp3d_apredator.survey.track import Track
 
 SUMMARY_VERSION = 2
@@ -222,7 +223,7 @@ def _line_warnings(solved: Solved, lines: list[LineReport]) -> list[str]:
 
 
 def _survey_warnings(solved: Solved) -> list[str]:
-    track, _, solution, *_ = solved
+    track, ties, solution, *_ = solved
     warnings = [
         f"the navigation jumps by {bias.value:.1f} at {bias.line}, and the track was broken there"
         for bias in solution.biases
@@ -237,6 +238,12 @@ def _survey_warnings(solved: Solved) -> list[str]:
     warnings += [f"{name} may be in error, but is not applied: {own[0]}" for name, own in remarks.items()]
     if track.reference and solution.groups[-1] < 0:
         warnings.append(f"no tie joins the survey to {track.reference.name}, so it keeps its own offset")
+    closed = track.groups(ties.take(solution.kept & (ties.note != UNCLOSED)))
+    for section in (s for s in track.sections if solution.corrections[s, :DZ].any()):
+        leg = track.leg[section.start]
+        largest = Counter(closed[(solution.groups == solution.groups[leg]) & (closed >= 0)]).most_common(1)
+        if solution.groups[leg] >= 0 and closed[leg] not in dict(largest):
+            warnings.append(f"the position of {track.label(section)} rests on gentle relief, and {UNCLOSED}")
     groups = [
         ", ".join(track.label(s) for s in track.sections if solution.groups[track.leg[s.start]] == group)
         for group in np.unique(solution.groups[solution.groups >= 0])

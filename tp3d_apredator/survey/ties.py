@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 CONTRADICTED = "the other ties contradict it"
+UNCLOSED = "no loop closure confirms it"
 _FIRM, _LOOSEST = 0.005, 0.25  # In swath widths.
 
 

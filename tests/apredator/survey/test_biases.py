@@ -115,3 +115,10 @@ def test_a_line_that_only_depths_tie_is_levelled_and_keeps_its_position(tmp_path
     first, second = (solution.corrections[track.pings_of(line)] for line in range(2))
     assert solution.groups.tolist()[:2] == [-1, 1] and second[:, :DZ].any()
     assert not first[:, [0, 1, YAW]].any() and np.degrees(first[:, ROLL]) == pytest.approx(0.4, abs=0.02)
+
+
+def test_slopes_do_not_bend_the_roll_whose_sideways_part_the_drift_took_up(tmp_path):
+    track, ties = tied(tmp_path, SHIP, Faults(roll=0.4))
+    slopes = np.random.default_rng(0).normal(0, 0.5, ties.slope.shape)
+    ties = ties._replace(slope=slopes, sigma_z=np.hypot(0.02, 0.1 * np.hypot(*slopes.T)))
+    assert np.degrees(solve(track, ties).corrections[:, ROLL]) == pytest.approx(0.4, abs=0.01)

@@ -27,7 +27,8 @@ from tp3d_apredator.survey.track import Piece
 
 _RIPPLE = 0.2  # In swath widths along the track.
 _PATCH_WIDTH, _PATCH_CELLS = 0.2, (7, 18)  # A share of the swath, but within these many cells.
-_FEWEST_NODES = 25
+_FEWEST_NODES, _COARSER = 25, 3
+_GENTLE = 0.02  # The root mean square of a patch's slopes, less their mean.
 _WIDE_RADIUS = 3.0  # In cells. On a gentle seabed a narrower fit's slopes are mostly noise.
 _FURTHEST, _LOOSEST, _UNKNOWN = 4.0, 2.0, 100.0  # In cells: a shift, its deviation, and that of no answer.
 _NODES_PER_SAMPLE = 4.0  # Neighbouring nodes share soundings, so this many make one independent sample.
@@ -54,13 +55,14 @@ def measure_patches(
 ) -> Measured:
     """``tilt`` is the slope by which roll and refraction may still make the two passes differ.
 
-    Unless loop closures have joined the passes, a patch may lie on the wrong dune, and gives only a depth.
+    Passes that no loop closure has joined get coarser cells, which reach further and see gentler relief.
+    A steep patch of theirs may lie on the wrong dune, and gives only a depth.
     """
     ties = []
     if beds := within(source, targets, margin, Layer.BED):
         sides = zip(beds, (source, targets[0]), strict=True)
         cell = max(cell_for(cloud, side.width, side.advance) for cloud, side in sides)
-        ties += _ties(beds, cell, source.width, tilt, is_joined)
+        ties += _ties(beds, cell * (1 if is_joined else _COARSER), source.width, tilt, is_joined)
     if is_joined and (clouds := within(source, targets, margin, Layer.COVER)):
         ties += cover_ties(clouds, beds)
     return Measured(ties)
@@ -91,7 +93,8 @@ def _ties(clouds: Clouds, cell: float, width: float, tilt: float, is_joined: boo
     kept = (np.hypot(*shifts.T) < _FURTHEST * cell) & ((fit.weights > 0).sum(axis=1) >= _FEWEST_NODES)
     if not is_joined:
         kept &= (fit.misfits < _ALIKE) & (np.abs(rises) < _HIGHEST_TIDE * width)
-        covariances[:] = (_UNKNOWN * cell) ** 2 * np.eye(2)
+        is_steep = np.trace(fit.total - fit.noise, axis1=1, axis2=2) > _GENTLE**2 * totals
+        covariances[is_steep] = (_UNKNOWN * cell) ** 2 * np.eye(2)
     sigmas = totals**-0.5
     columns = origin + here, origin + here + np.column_stack([shifts, rises]), covariances, slopes, sigmas
     return ties_of(clouds, *(column[kept] for column in columns))

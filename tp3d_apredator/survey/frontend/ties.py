@@ -17,7 +17,7 @@ from tp3d_apredator.survey.frontend.clouds import Measured
 from tp3d_apredator.survey.frontend.loop_closures import register_pair
 from tp3d_apredator.survey.frontend.overlaps import REACH, Pair, find_pairs
 from tp3d_apredator.survey.frontend.patches import measure_patches
-from tp3d_apredator.survey.ties import CONTRADICTED, Ties
+from tp3d_apredator.survey.ties import CONTRADICTED, UNCLOSED, Ties
 from tp3d_apredator.survey.track import Piece, Track
 from tp3d_apredator.survey.workers import Workers
 
@@ -103,7 +103,9 @@ class TieFinder:
             ]
             self._adopt(solution.corrections, list(range(COLUMNS)))
             is_last = not len(moves) or np.quantile(np.hypot(*moves[:, :2].T), 0.9) < _SETTLED * spacing
-        return _ties(tied + self._refusals([a for a in tied if self._is_joined(a.pair)]))
+        ties = _ties(tied + self._refusals([a for a in tied if self._is_joined(a.pair)]))
+        own, other = self.groups[self.track.leg[[ties.source, ties.target]]]
+        return ties._replace(note=np.where(ties.use & ((own != other) | (own < 0)), UNCLOSED, ties.note))
 
     def _patches(self, stage: str, tilt: float, closures: list[_Attempt]) -> list[_Attempt]:
         """The ties of the overlaps' patches, and the closures of those that have none."""
