@@ -146,9 +146,9 @@ class SAHomoConfig:
 
     @classmethod
     def large(cls) -> SAHomoConfig:
-        """The compact design with twice the parameters, for a GPU's training budget."""
+        """The compact design with three times the parameters, for a GPU's training budget."""
         return cls(
-            extractor=ExtractorConfig(context_blocks=2, csp_blocks=2, out_channels=96, brightness=True),
+            extractor=ExtractorConfig(context_blocks=4, csp_blocks=2, out_channels=96, brightness=True),
             attention_heads=3,
             refiner_extractor=ExtractorConfig(
                 5, 2, (24, 64), stem_blocks=0, csp_width=64, csp_blocks=2, out_channels=48, brightness=True

@@ -54,9 +54,9 @@ class Recipe:
 
     @classmethod
     def long(cls) -> Recipe:
-        """Ten times the pairs, and larger ones, for a GPU."""
-        shapes = _near_scale(96, 128), _near_scale(128, 160), _near_scale(80, 144), _near_scale(112, 128)
-        return cls(SAHomoConfig.large(), 15_000, 192, shapes=shapes, finest_step=0.3, simulated_starts=128)
+        """Twenty times the pairs, for a GPU."""
+        shapes = _near_scale(128, 192), _near_scale(96, 224), _near_scale(64, 256), _near_scale(144, 176)
+        return cls(SAHomoConfig.large(), 24_000, 256, shapes=shapes, finest_step=0.3, simulated_starts=128)
 
     @classmethod
     def paper(cls) -> Recipe:
