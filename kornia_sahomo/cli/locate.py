@@ -45,7 +45,7 @@ def locate(
         typer.Option(metavar="N", help="Take every Nth frame of a video, and not one as the view moves."),
     ] = None,
     weights: Weights = None,
-    workers: Annotated[int | None, typer.Option(help="Cores to use.  [default: all]")] = None,
+    workers: Annotated[int | None, typer.Option(help="Jobs to run at once.  [default: one a core]")] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster whose workers see the same files.")
     ] = None,
@@ -83,11 +83,10 @@ def locate(
         progress=True,
         report=report,
     )
-    if dem is None and (uneven := [x.relief_m for x in locations if x.relief_m]):
-        print(
-            f"Relief or buildings move the corners of {len(uneven)} of the frames, by up to "
-            f"{_metres(max(uneven))}. A DEM, given with --dem, would place them better.",
-            file=sys.stderr,
-        )
+    if uneven := [x.relief_m for x in locations if x.relief_m]:
+        cause = "Heights that the DEM lacks, as beyond its edges," if dem else "Relief or buildings"
+        advice = "" if dem else " A DEM, given with --dem, would place them better."
+        moved = f"the corners of {len(uneven)} of the frames by up to {_metres(max(uneven))}"
+        print(f"{cause} may move {moved}.{advice}", file=sys.stderr)
     print(f"Placed {sum(map(bool, locations))} of {len(locations)}. Results: {out}", file=sys.stderr)
     raise typer.Exit(2 if any(x.status == "unreadable" for x in locations) else int(not all(locations)))

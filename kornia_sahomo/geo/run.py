@@ -66,7 +66,7 @@ def locate(
     With `out`, each frame's warped GeoTIFF and control points go there, with the footprints and poses of
     all and, if asked, their `mosaic`; frames already done are skipped. `near` (longitude, latitude)
     confines the search to `radius` metres. Bands count from 1. `every` takes a video's frames at that
-    spacing, and not as the view moves. `workers` is the number of cores, and `scheduler` the address of
+    spacing, and not as the view moves. `workers` jobs run at once, and `scheduler` is the address of
     a Dask cluster that sees the same files. `report` is called with each result once it is final.
 
     Raises `InputError` for a bad reference or DEM. A bad frame is a result, whose status is `unreadable`.

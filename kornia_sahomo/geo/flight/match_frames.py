@@ -3,6 +3,8 @@
 One camera, seconds apart, is where SIFT is at its best, and over trees no homography joins two frames.
 """
 
+from contextlib import suppress
+
 import cv2
 import numpy as np
 
@@ -79,12 +81,7 @@ def _match(first: Arrays, second: Arrays) -> np.ndarray:
     if len(a) < _LEAST_MATCHES or (kept := _supported(a, b, turns)).sum() < _LEAST_MATCHES:
         return nothing
     points = np.column_stack([a.real, a.imag, b.real, b.imag])[kept].astype(float)
-    # Level ground leaves the epipolar geometry open, and then a homography finds more.
-    fits = (
-        cv2.findFundamentalMat(points[:, :2], points[:, 2:], cv2.USAC_MAGSAC, 1.5, 0.999, 300),
-        cv2.findHomography(points[:, :2], points[:, 2:], cv2.USAC_MAGSAC, 2.0, maxIters=100),
-    )
-    inliers = max((mask.ravel() > 0 for found, mask in fits if found is not None), key=sum, default=kept[:0])
+    inliers = _inliers(points[:, :2], points[:, 2:])
     if inliers.sum() < _LEAST_MATCHES:
         return nothing
     points = points[inliers]
@@ -94,6 +91,16 @@ def _match(first: Arrays, second: Arrays) -> np.ndarray:
     points = points[np.argsort(ranks, kind="stable")[: max(3 * _LEAST_MATCHES, (ranks == 1).sum())]]
     sides = zip((first, second), np.hsplit(points, 2), strict=True)
     return np.hstack([geometry.transform(x["to_frame"], pixels) for x, pixels in sides])
+
+
+def _inliers(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Level ground leaves the epipolar geometry open, and then a homography finds more."""
+    best = np.zeros(len(first), bool)
+    for fit, threshold, tries in ((cv2.findFundamentalMat, 1.5, 300), (cv2.findHomography, 2.0, 100)):
+        with suppress(cv2.error):  # MAGSAC raises on some degenerate points
+            found, mask = fit(first, second, cv2.USAC_MAGSAC, threshold, confidence=0.999, maxIters=tries)
+            best = best if found is None else max(best, mask.ravel() > 0, key=np.sum)
+    return best
 
 
 def _cells(points: np.ndarray) -> np.ndarray:

@@ -227,9 +227,7 @@ def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid,
             # The neighbours have chosen among look-alikes, so only its resemblance is in question.
             if not (checked := refine(model, place, "homography")):
                 return result
-            result["probability"] = float(
-                expit(model.calibration.answer("resembles", score(checked, [], [])))
-            )
+            result["probability"] = float(expit(model.calibration.answer("resembles", score(checked, []))))
             if result["probability"] < model.calibration.least_probability:
                 return result
             place, measured = place.at(checked.homography), [checked.cells]

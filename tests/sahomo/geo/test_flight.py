@@ -93,6 +93,18 @@ def test_frames_that_the_map_does_not_show_are_placed_through_neighbours(flight,
     assert_honest(locations, flight.truths, within=3)
 
 
+def test_a_dem_in_degrees_that_ends_under_a_frame(flight, placed, tmp_path):
+    with (
+        rasterio.open(flight.dem) as source,
+        WarpedVRT(source, crs=4326, resampling=warp.Resampling.cubic) as dem,
+    ):
+        heights = dem.read(1, window=((0, dem.height), (0, int(0.62 * dem.width))))
+        path = write_raster(tmp_path / "dem.tif", heights, dem.crs, dem.transform, nodata=0)
+    within, _, beyond = locations = locate(flight.frames[:3], flight.reference, dem=path)
+    assert_honest(locations, flight.truths[:3], within=10)
+    assert errors([within], flight.truths[:1]) < 0.4 and beyond.relief_m > 3 * within.error_m
+
+
 def test_a_false_link_moves_nothing(flight, placed, monkeypatch):
     def link(frame, others, true=match_frames.link):
         found, pixels = true(frame, others), pixel_grid(PLAN.size, 8)
@@ -143,6 +155,15 @@ def test_rpcs_are_corrected_on_the_dem(flight, tmp_path):
         write_raster(tmp_path / "a.tif", image, None, None, rpcs=rpcs)
     )
     assert np.hypot(*(location.to_map(pixels[::-1, ::997].T)[:, :2] - on_map.T[::997]).T).mean() < 0.2
+
+
+def test_points_that_make_opencv_raise_still_link(monkeypatch):
+    def degenerate(*_, **__):
+        raise cv2.error("!model.empty()")
+
+    monkeypatch.setattr(cv2, "findFundamentalMat", degenerate)
+    points = np.random.default_rng(0).uniform(0, 300, (20, 2))
+    assert match_frames._inliers(points, points + 40).all()
 
 
 def test_each_frame_is_matched_with_a_few_others():
