@@ -1,8 +1,10 @@
 """Small surveys with a known answer."""
 
+from functools import partial
+
 import numpy as np
 
-from tp3d_apredator.data.pairs import DISJOINT_STEP, Protocol, Site, consecutive_submaps, make_pair
+from tp3d_apredator.data.pairs import DISJOINT_STEP, Pair, Protocol, Site, consecutive_submaps, make_pair
 from tp3d_apredator.data.recorded import DOTSON_PATCHES
 from tp3d_apredator.data.simulator import Sonar
 from tp3d_apredator.data.terrain import Terrain
@@ -40,6 +42,11 @@ def dunes(x, y, seed):
     u, v = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     meander = np.sin(v / bends[0] + phases[0]) + 0.7 * np.sin(u / bends[1] + v / bends[2] + phases[1])
     return 1.5 * np.sin(u / length + meander) * (1 + 0.3 * np.sin(v / bends[2] + phases[2]))
+
+
+def disjoint_dunes(seed):
+    clouds = (survey(partial(dunes, seed=seed), west, 7000, 0.07, (90, 250)) for west in (0, 110))
+    return Pair(*clouds, np.eye(4))
 
 
 def write_dotson(root, submaps=6):

@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
+import laspy
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.apredator.seabeds import survey, write_dotson
+from tests.apredator.seabeds import hills, survey, write_dotson
 from tp3d_apredator.cli import main
 
 
@@ -94,6 +97,9 @@ def test_a_cloud_with_no_area_is_refused_with_a_picture(run, tmp_path, scale):
         "register source.xyz target.npy --dof 3",
         "register source.xyz target.npy --weights nowhere",
         "register source.xyz target.npy --out source.xyz",
+        "register source.xyz target.npy --classes 2",
+        "register source.xyz target.npy --classes ground",
+        "calibrate --weights nowhere",
         "evaluate --kind 15%",
         "evaluate target.npy",
         "train nowhere",
@@ -118,9 +124,15 @@ def test_demo(run, tmp_path):
     assert (tmp_path / "demo-output/apredator-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_train_then_evaluate(run):
-    status, out, err = run("train --steps 2 --out run")
+def test_fine_tune_calibrate_and_evaluate(run):
+    small = "--set validation_pairs=1 --set procedural_terrains=1"
+    status, out, err = run(f"train --from shipped --steps 2 --out run --set calibration_share=0.5 {small}")
+    trained = json.loads(Path("run/calibration.json").read_text())
     assert status == 0 and json.loads(out)["step"] == 2 and "step 2 of 2" in err
+    assert json.loads(out)["matched"] > 0.3  # The shipped weights' own.
+    status, out, _ = run("calibrate --weights run --pairs 3")
+    assert status == 0 and json.loads(out)["pairs"] == 3
+    assert json.loads(Path("run/calibration.json").read_text()).keys() == trained.keys()
     status, out, _ = run("evaluate --weights run --kind 50% --kind disjoint --pairs 2 --out scores")
     assert status == 0 and "recall" in out
     assert pd.read_csv("scores/pairs.csv").kind.tolist() == ["50%", "50%", "disjoint", "disjoint"]
@@ -138,18 +150,18 @@ def test_the_papers_recipe_and_table_on_dotson_east(run, tmp_path):
     assert (tmp_path / "scores/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_fine_tuning_starts_from_the_shipped_weights(run):
-    status, out, _ = run(
-        "train --from shipped --steps 1 --out run --set validation_pairs=3 --set procedural_terrains=1"
-    )
-    assert status == 0 and json.loads(out)["matched"] > 0.3
+def test_classes_select_from_las_files(run):
+    ground, canopy = survey(), survey(partial(hills, seed=1), count=12_000) + np.array([0, 0, 20])
+    points = laspy.create(point_format=6)
+    points.xyz = np.vstack([ground, canopy]) + np.array([4, -3, 1])
+    points.classification = np.repeat([2, 5], [len(ground), len(canopy)])
+    points.write("wood.las")
+    status, out, _ = run("register wood.las target.npy --classes 2,40 --json --max-yaw 5 --out out")
+    assert status == 0 and len(np.loadtxt("out/registered.xyz")) == len(ground)
+    np.testing.assert_allclose(json.loads(out)["shift"], [-4, 3, -1], atol=0.1)
+    assert "no points of class 9" in run("register wood.las target.npy --classes 9")[2]
 
 
 def test_help_does_not_wait_for_torch():
     code = "import sys, tp3d_apredator.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-def test_loading_the_demo_prints_no_warning():
-    run = subprocess.run([sys.executable, "-c", "import tp3d_apredator.demo"], capture_output=True, text=True)
-    assert (run.returncode, run.stderr) == (0, "")

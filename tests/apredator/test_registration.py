@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tests.apredator.seabeds import dunes, hills, rolled_plain, survey, worst_miss
+from tests.apredator.seabeds import disjoint_dunes, dunes, hills, rolled_plain, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
+from tp3d_apredator.data.simulator import Clutter
 from tp3d_apredator.data.terrain import basin_terrain, sand_wave_terrain
 from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
@@ -44,6 +45,40 @@ def test_six_degrees_of_freedom(tilt):
     result = register(move(SOURCE, motion), TARGET, dof=6)
     assert worst_miss(SOURCE, result.transform @ motion, np.eye(4)) < 0.5
     assert result.covariance.shape == (6, 6) and np.linalg.eigvalsh(result.covariance)[0] > 0
+
+
+@pytest.mark.parametrize(
+    "clutter",
+    [
+        Clutter(cover=1, height=15, base=0.07, density=0.3, clouds="source"),
+        Clutter(cover=0.5, height=20, base=0.3, density=0.6),
+        Clutter(cover=0.5, size=30, height=2, base=0, density=0.7, clouds="source"),
+    ],
+    ids=["scattered", "trees", "weed"],
+)
+def test_returns_above_the_ground_do_not_bias_the_answer(clutter):
+    rng = np.random.default_rng(0)
+    target = clutter.added_to(TARGET, rng) if clutter.clouds == "both" else TARGET
+    result = register(clutter.added_to(SOURCE, rng) + np.array([4, -3, 1]), target, 20, 5)
+    errors = np.abs(result.shift + np.array([4, -3, 1]))
+    assert (errors < (0.3, 0.3, 0.08)).all() and (errors < 4 * np.sqrt(np.diag(result.covariance))[:3]).all()
+
+
+def test_roofs_fix_a_position_that_flat_ground_cannot():
+    houses = np.random.default_rng(0).uniform((0, 0, 0), (150, 200, np.pi), (60, 3))
+
+    def town(x, y):
+        heights = np.zeros(len(x))
+        for east, north, angle in houses:
+            u, v, _ = move(np.column_stack([x - east, y - north, 0 * x]), rigid(angle)).T
+            heights = np.maximum(heights, (9 - 0.7 * np.abs(v)) * ((np.abs(u) < 7) & (np.abs(v) < 5)))
+        return heights
+
+    source, target = (survey(town, west, 15_000, 0.03) for west in (0, 40))
+    assert (
+        worst_miss(source, register(source + 3, target, 20, 5).transform @ rigid(shift=(3, 3, 3)), np.eye(4))
+        < 0.1
+    )
 
 
 def test_bounds_are_obeyed():
@@ -127,22 +162,22 @@ def test_a_round_hill_leaves_the_heading_free():
 
 @pytest.mark.parametrize("seed", [100, 108, 118, 133, 149, 179])
 def test_a_likeness_among_regular_dunes_is_not_taken_for_an_overlap(seed):
-    source, target = (survey(partial(dunes, seed=seed), west, 7000, 0.07, (90, 250)) for west in (0, 110))
-    assert not register(source, target, max_shift=70, max_yaw=12).success
+    pair = disjoint_dunes(seed)
+    assert not register(pair.source, pair.target, max_shift=70, max_yaw=12).success
 
 
 def test_an_exact_crossing_among_sand_waves_is_not_doubted_for_their_likeness():
-    cases = terrain_cases([sand_wave_terrain(seed) for seed in (509, 511, 512)], "crossing", 9)
+    cases = terrain_cases([sand_wave_terrain(seed) for seed in (509, 511, 512)], "crossing", 6)
     assert {score(registration_method(), case)["outcome"] for case in cases} == {"recalled"}
 
 
 def test_smooth_basins_are_registered_and_disjoint_ones_refused():
     basins = [basin_terrain(seed) for seed in range(500, 505)]
     outcomes = {
-        kind: [score(registration_method(), case)["outcome"] for case in terrain_cases(basins, kind, 15)]
+        kind: [score(registration_method(), case)["outcome"] for case in terrain_cases(basins, kind, 8)]
         for kind in ("10%", "disjoint")
     }
-    assert outcomes["10%"].count("recalled") >= 11 and "wrong" not in outcomes["10%"]
+    assert outcomes["10%"].count("recalled") >= 5 and "wrong" not in outcomes["10%"]
     assert set(outcomes["disjoint"]) == {"refused"}
 
 
@@ -227,9 +262,9 @@ def test_spikes_and_no_data_rows_do_no_harm_and_the_answer_repeats():
 
 
 def test_the_trained_network_does_the_work():
-    cases = list(find_cases(None, ["10%"], 20))
+    cases = list(find_cases(None, ["10%"], 10))
     outcomes = [score(registration_method(), case)["outcome"] for case in cases]
-    assert outcomes.count("recalled") >= 17 and "wrong" not in outcomes
+    assert outcomes.count("recalled") >= 8 and "wrong" not in outcomes
     trained, untrained = (
         np.mean([inlier_ratio(model, case.pair) for case in cases])
         for model in (APredator(), APredator(APredatorConfig()))

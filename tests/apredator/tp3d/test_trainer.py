@@ -12,6 +12,7 @@ from torch_points3d.cli import train_main
 
 from tests.apredator.seabeds import survey, write_dotson
 from tp3d_apredator import AKPConv, InputError, register
+from tp3d_apredator.cli import convert
 from tp3d_apredator.tp3d.checkpoints import model_in
 
 SMOKE = [
@@ -38,22 +39,21 @@ def train(tmp_path, monkeypatch):
 
 def test_the_documented_line_trains_on_batches_from_a_worker_validates_and_converts(tmp_path):
     commands = Path(sys.executable).parent
-    batches = "training.batch_size=2", "training.num_workers=1"
+    batches = "training.batch_size=2", "training.num_workers=1", "data.validation_pairs=2"
     subprocess.run([commands / "tp3d-train", *SMOKE, *batches], cwd=tmp_path, check=True)
     stored = torch.load(tmp_path / "APredator.pt", weights_only=True)
     assert [row["epoch"] for row in stored["stats"]["val"]] == [1, 2]
     assert {"recall", "rre", "rte", "feature_match_recall", "loss_circle"} <= stored["stats"]["val"][0].keys()
     assert [path.name for path in tmp_path.iterdir()] == ["APredator.pt"]
-    subprocess.run(
-        [commands / "apredator", "convert", "APredator.pt", "--out", "model"], cwd=tmp_path, check=True
-    )
+    convert(tmp_path / "APredator.pt", tmp_path / "model")
     assert json.loads((tmp_path / "model/config.json").read_text())["anisotropic_blocks"] == 3
 
 
 def test_plain_predator_resumes_to_the_weights_of_an_unbroken_run(train):
-    whole = model_in(train("whole", "model_name=Predator"))
-    first = train("first", "model_name=Predator", "training.epochs=2")
-    resumed = model_in(train("second", "model_name=Predator", f"training.checkpoint_dir={first.parent}"))
+    plain = "model_name=Predator", "data.validation_pairs=1", "data.pairs_per_epoch=2"
+    whole = model_in(train("whole", *plain))
+    first = train("first", *plain, "training.epochs=2")
+    resumed = model_in(train("second", *plain, f"training.checkpoint_dir={first.parent}"))
     assert not any(isinstance(module, AKPConv) for module in whole.modules())
     assert not torch.equal(model_in(first).head.weight, whole.head.weight)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict())

@@ -30,7 +30,9 @@ def run_script(folder, call):
     )
     (folder / "script.py").write_text(f"{imports}\n{call}")
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "script.py"], cwd=folder, env=environment, check=True, timeout=300)
+    command = [sys.executable, "script.py"]
+    run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0 and "FutureWarning" not in run.stderr, run.stderr
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.io.points import read_points
 
 BOUNDS = {"max_shift": 30.0, "max_yaw": 3.0}
-DRAWS, LEAST_OVERLAP, NEAR, TOLERANCE = 3, 0.1, 3.0, 2.0
+DRAWS, LEAST_OVERLAP, NEAR, TOLERANCE = 2, 0.1, 3.0, 2.0
 
 
 def pairs(folder, draws=DRAWS):

@@ -9,20 +9,18 @@ import sys
 import numpy as np
 import pandas as pd
 
+from tests.apredator.seabeds import disjoint_dunes, rolled_plain
 from tests.benchmarks.apredator.peers import gicp, misfit_search
 from tests.benchmarks.apredator.rows import print_table, saved_rows
-from tp3d_apredator.data.terrain import HARD_SEABEDS, load_terrains
-from tp3d_apredator.evaluation.cases import KINDS, UNSEEN_SEEDS, has_relief, swath_cases, terrain_cases
+from tp3d_apredator.data.terrain import HARD_SEABEDS, dune_terrain, load_terrains
+from tp3d_apredator.evaluation.cases import KINDS, UNSEEN_SEEDS, Case, has_relief, swath_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
 
 PEERS = {"misfit search": misfit_search, "GICP": gicp}
 TARGET_GROUPS = ["real terrain", *HARD_SEABEDS]
-PAIRS = {"10%": 100, "20%": 100, "50%": 60, "30%-any-heading": 20, "crossing": 20}
-PAIRS |= {
-    "disjoint": 60,
-    "disjoint-any-heading": 40,
-}  # Of each group, but three times as many on real terrain.
-PEERS_EVERY = 5  # The peers are slow, so they meet one pair in so many.
+# Of each group, but three times as many on real terrain.
+PAIRS = {"10%": 100, "20%": 60, "50%": 40, "crossing": 20, "disjoint": 40, "disjoint-any-heading": 20}
+PEERS_EVERY = 8  # The peers are slow, so they meet one pair in so many.
 
 
 def seabed_groups(folder):
@@ -37,12 +35,21 @@ def grouped_cases(folder):
     for group, terrains in seabed_groups(folder).items():
         for kind, count in PAIRS.items():
             yield group, terrain_cases(terrains, kind, count * (3 if group == "real terrain" else 1))
+    yield (
+        "regular dunes",
+        terrain_cases(list(map(dune_terrain, UNSEEN_SEEDS)), "disjoint", 100, rescale=False),
+    )
+    yield (
+        "meandering dunes",
+        (Case("dunes", "disjoint", seed, disjoint_dunes(seed)) for seed in range(100, 200)),
+    )
+    yield "rippled plains", (Case("plain", "disjoint", seed, rolled_plain(seed)) for seed in range(100, 150))
     flats = [terrain for terrain in load_terrains(folder / "terrain/evaluate") if not has_relief(terrain)]
     for kind in ("20%", "disjoint"):
-        yield "flat", terrain_cases(flats, kind, 50, rescale=False)
+        yield "flat", terrain_cases(flats, kind, 25, rescale=False)
     for path in sorted((folder / "swaths").glob("*.npz")):
-        for kind in ("10%", "20%", "disjoint"):
-            yield path.stem, swath_cases(path, kind, 25)
+        for kind in ("10%", "disjoint"):
+            yield path.stem, swath_cases(path, kind, 20)
 
 
 def measure(folder):

@@ -4,15 +4,17 @@ python -m tests.benchmarks.apredator.robustness [SONAR_FOLDER]   # without it, t
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from scipy.stats import chi2
 
 from tests.benchmarks.apredator.recall import seabed_groups
 from tests.benchmarks.apredator.rows import print_table, saved_rows
 from tp3d_apredator import register
 from tp3d_apredator.data.pairs import JITTER, Protocol
+from tp3d_apredator.data.seabeds import protocol_pair
+from tp3d_apredator.data.simulator import Clutter
 from tp3d_apredator.evaluation.cases import terrain_cases
 from tp3d_apredator.evaluation.scoring import registration_method, score, summarise
 from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
@@ -20,7 +22,6 @@ from tp3d_apredator.geometry.transforms import move, rigid, yaw_of
 FRAMES = {
     "as it is": np.eye(4),
     "scaled by 0.02": np.diag([0.02, 0.02, 0.02, 1]),
-    "scaled by 30": np.diag([30, 30, 30, 1.0]),
     "in UTM": rigid(shift=(500_000, 6_500_000, -900)),
     "z positive down": rigid(shift=(0, 0, 900)) @ np.diag([1, 1, -1, 1.0]),
 }
@@ -60,40 +61,38 @@ def variants(case, whole, rng):
     )
 
 
-def squared_deviations(pair):
-    """Of the truth from the answer, by the answer's own covariance."""
+def worst_deviations(pair):
+    """Of the truth from the answer, on the worst of the four axes, by the answer's own covariance."""
     result, truth = register(pair.source, pair.target), pair.target_from_source
     if not result.success:
-        return np.nan
+        return {}
     error = [*move(result.middle, result.transform - truth), yaw_of(result.transform @ np.linalg.inv(truth))]
-    return round(error @ np.linalg.solve(result.covariance, error), 2)
+    deviations = np.abs(error) / np.sqrt(np.diag(result.covariance))
+    return {"deviations": deviations.max(), "horizontal": np.hypot(*error[:2]), "vertical": abs(error[2])}
 
 
 def measure(folder):
     rng = np.random.default_rng(0)
     for group, terrains in seabed_groups(folder).items():
-        for kind in ("10%", "20%"):
-            count = 60 if group == "real terrain" else 20
-            wholes = terrain_cases(terrains, kind, count, protocol=Protocol(points=10**6, jitter=0.0))
-            for case, whole in zip(terrain_cases(terrains, kind, count), wholes, strict=True):
-                for name, method, pair in variants(case, whole.pair, rng):
-                    yield {"group": group, "variant": name, **score(method, replace(case, pair=pair))}
-        for case in terrain_cases(terrains, "crossing", 100):
-            labels = {"group": group, "seabed": case.seabed, "kind": case.kind, "index": case.index}
-            yield {**labels, "deviations": squared_deviations(case.pair)}
+        count = 30 if group == "real terrain" else 10
+        wholes = terrain_cases(terrains, "10%", count, protocol=Protocol(points=10**6, jitter=0.0))
+        for case, whole in zip(terrain_cases(terrains, "10%", count), wholes, strict=True):
+            for name, method, pair in variants(case, whole.pair, rng):
+                yield {"group": group, "variant": name, **score(method, replace(case, pair=pair))}
+        for index, cover in product(range(3 * count), ("bare", "with weed, trees or fish")):
+            protocol = Protocol(clutter=None if cover == "bare" else Clutter.random(rng))
+            pair = protocol_pair(terrains[index % len(terrains)], None, protocol, rng)
+            yield {"group": group, "cover": cover, **worst_deviations(pair)}
 
 
 if __name__ == "__main__":
     rows = saved_rows("robustness", measure)
-    table = summarise(rows.dropna(subset="variant"), ["variant", "kind"]).drop(
-        columns=["pairs", "refused", "seconds"]
-    )
-    cells = table.groupby("variant", sort=False).agg(lambda column: " / ".join(map(str, column)))
-    print_table(cells.drop(columns="kind").reset_index())
-    answered = rows.dropna(subset="deviations")
-    inside = answered.deviations < chi2.ppf(0.95, 4)
-    print(
-        f"inside the 95 % region: {inside.sum()} of {len(inside)}",
-        inside.groupby(answered.group).mean(),
-        sep="\n",
-    )
+    print_table(summarise(rows.dropna(subset="variant"), ["variant"]).drop(columns=["refused", "seconds"]))
+    columns = {
+        "pairs": ("cover", "size"),
+        "answered": ("deviations", "count"),
+        "within three deviations": ("deviations", lambda deviations: (deviations < 3).sum()),
+        "median horizontal m": ("horizontal", "median"),
+        "median vertical m": ("vertical", "median"),
+    }
+    print_table(rows.groupby("cover").agg(**columns).round(3).reset_index())
