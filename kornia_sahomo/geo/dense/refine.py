@@ -33,7 +33,6 @@ _MOST_CELLS = 200  # a side; a larger scene has larger cells
 _BY_CHANCE = 0.03  # of the patches of unrelated images, at most, that give a tie point
 _BLURRED = 0.2  # the share that convinces in an octave above the finest
 _BEYOND_DOUBT = 0.3  # with fewer, the ties may all lie where a wrong turn or zoom happens to fit
-_UNMISTAKABLE = 0.5  # of the finest octave's; with fewer, they may match only what repeats
 _MOST_TURN = 0.05  # radians or zoom from the guess; with more, that is what has happened
 _SEARCHED_SIDE = 1600  # px; the search looks no closer
 
@@ -46,7 +45,6 @@ class Refined:
     before: np.ndarray  # (N, 2) how far from them the origin put the same ground, in the fixed image's pixels
     after: np.ndarray  # the same for the model, when it is fitted without that point
     share: float  # of the patches that both images show, those that match, at the octave where most do
-    finest_share: float
 
 
 class _Patches(NamedTuple):
@@ -103,10 +101,8 @@ def refine(
         return None
     descend = partial(_descend, fixed, moving, box, origin or guess, richest, parallax)
     found = descend(guess, steps, near=False)
-    if len(steps) < 3 or (found and found.finest_share > _UNMISTAKABLE):
-        return found
     # Coarse octaves see little but the rows of a crop or an orchard, and may settle a row out.
-    second = second_opinion(fixed, moving, rough, steps[-3])
+    second = second_opinion(fixed, moving, rough, steps[-3]) if len(steps) > 2 else None
     if second is None or (found and second.distance(found.warp) < 2 * steps[-3]):
         return found
     return descend(second.warp.on, steps[-1:] * 2, near=True)
@@ -154,7 +150,8 @@ def _descend(
         first, last = step == steps[0], step == steps[-1]
         base = origin(grid := grid_at(step))
         start, octaves = shifts.on(grid).places, [step, 2 * step][: 1 + last]
-        volumes = measure(fixed, moving, moved(base, start), octaves, 2 if last else 5 if first else 3)
+        reach = 5 if first and not last else 3 if step > 2 * steps[-1] else 2
+        volumes = measure(fixed, moving, moved(base, start), octaves, reach)
         patches = [_Patches.of(x, grid.spacing, octave) for x, octave in zip(volumes, octaves, strict=True)]
         evidence += patches[: last or not first]  # an octave that has been fitted would bear that fit out
         split = Split.of(start.shape[1:], parallax)
@@ -179,7 +176,7 @@ def _descend(
     if share < _BEYOND_DOUBT and abs(turn).max() > _MOST_TURN:
         return None
     before = measured + offsets[:, clear].T
-    return Refined(warp, model.model, points, before, before - predicted, share, evidence[-1].share)
+    return Refined(warp, model.model, points, before, before - predicted, share)
 
 
 def best_of[Attempt: Refined](attempts: Iterable[Attempt | None]) -> Attempt | None:

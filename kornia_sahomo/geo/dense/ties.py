@@ -13,7 +13,7 @@ from kornia_sahomo.geo.dense.warp import Octaves, Warp, tiles
 from kornia_sahomo.io.raster import Box
 
 BLOCK = 4
-_MARGIN, _TILE = 8, 512  # px
+_MARGIN, _TILE = 8, 320  # px
 _TAPS = np.arange(-2, 3, dtype=np.float32)
 _SMOOTH = np.exp(-((_TAPS / 0.6) ** 2) / 2)
 _POOL = np.array([0.25, 0.5, 0.25], np.float32)
