@@ -88,10 +88,11 @@ def conclude(calibration: Calibration, verdict: Verdict, finished: Hypothesis, f
     # Drawn in if the close-up mostly lies outside, as a panorama's neighbour does.
     near = geometry.corners(size).clip(low - (high - low) / 2, high + (high - low) / 2)
     error = calibration.error_of(_deviations(finished, homography, kinds, near))
-    chance = verdict.result.probability * calibration.chance_within(tolerance, error)
+    precise = calibration.chance_within(tolerance, error)
+    chance = verdict.result.probability * precise
     deviations = _deviations(finished, homography, kinds, geometry.corners(size))
     verdict = replace(verdict, finished=finished, deviations=deviations)
-    if chance < calibration.least_probability:
+    if precise < calibration.least_probability:
         return replace(verdict, result=HomographyResult(False, reason, probability=chance))
     ours, theirs, confidence = agreeing([finished.blocks.matches, finished.cells], homography)
     if finished.swapped:

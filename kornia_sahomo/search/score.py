@@ -10,6 +10,7 @@ from kornia_sahomo.search.hypothesis import Hypothesis
 
 # Agreements: a difference that leaves half as much unexplained, and one above which aliasing decides.
 _CLEARLY, _AMPLY = 0.7, 2.2
+_UNOPPOSED = 1.0  # a modest lead, since the true place may be one that was not found
 
 
 def _wins(ours: np.ndarray, theirs: np.ndarray | float) -> float:
@@ -57,6 +58,7 @@ def score(
     assert blocks and hypothesis.cells
     weakest, strongest = np.linalg.eigvalsh(hypothesis.cells.information.sum(dim=0))
     stretches = np.linalg.svdvals(geometry.jacobians(hypothesis.homography, hypothesis.shared))
+    leads = [lead(hypothesis, rival) for rival in likely] or [_UNOPPOSED]
     closest = max(map(_strength, rivals), default=0.0)
     return {
         "sharpness": hypothesis.sharpness,
@@ -65,9 +67,7 @@ def score(
         "likeness": -np.log(blocks.unlikeness),
         "exactness": -np.log(hypothesis.mismatch),
         # The log of the area that it explains better than a rival does, over the reverse, for the closest.
-        "lead": min(
-            [np.log(_wins(blocks.agreement, 0) / 2 + 1), *(lead(hypothesis, rival) for rival in likely)]
-        ),
+        "lead": min(np.log(_wins(blocks.agreement, 0) / 2 + 1), *leads),
         # Where there is one look-alike there may be more, and the true place among those not found.
         "uniqueness": -min(closest, _strength(hypothesis)),
         "margin": _strength(hypothesis) - closest,

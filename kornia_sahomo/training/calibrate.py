@@ -32,7 +32,7 @@ from kornia_sahomo.training.recipe import Recipe
 
 PAIRS = 1000
 # Each fit is drawn towards the calibration that it starts from, so that a few pairs change little.
-_ODDS_DEVIATION, _SCALE_DEVIATION = 1.2, 0.7
+_ODDS_DEVIATION, _SCALE_DEVIATION = 0.7, 0.7
 _CLEAR_MAJORITY = 0.58  # of the area, below which neither of two motions is the answer
 _MISLABELLED = 0.002  # the chance of a label that no measurement bears out, as where a scene is symmetric
 _WRONG_SHARE = 0.01  # expected of the answers accepted here, where half the pairs are made to deceive

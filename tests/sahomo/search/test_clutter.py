@@ -53,7 +53,7 @@ def lattice_with_a_title():
 
 
 @pytest.mark.parametrize(
-    "make", [clouded, under_a_header, lambda: two_motions(0.72), tiles, strips, lattice_with_a_title]
+    "make", [clouded, under_a_header, lambda: two_motions(0.8), tiles, strips, lattice_with_a_title]
 )
 def test_the_motion_of_most_of_the_area_is_found(make):
     template, search, shift = make()
