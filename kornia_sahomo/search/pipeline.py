@@ -23,7 +23,7 @@ from kornia_sahomo.search.score import lead, score
 from kornia_sahomo.search.shortlist import Round
 from kornia_sahomo.threads import in_parallel
 
-_SAME_PLACE, _SAME_PLACE_ALIKE = 0.06, 0.012  # of the shared region's side
+_SAME_PLACE, _SAME_PLACE_ALIKE = 0.06, 0.005  # of the shared region's side
 _WALKS, _WORTH_A_WALK = 3, 2.8  # leaders in a row that are set against their look-alikes, from this sharpness
 _UNLIKE = 0.5  # a mismatch
 _NEAR_ODDS = 5.0  # a difference of log-odds
@@ -69,7 +69,9 @@ class HypothesisSearch:
         places: list[Hypothesis] = []
         for x in sorted(odds, key=lambda x: np.log(x.mismatch) - odds[x]):
             alike = bool(x.blocks and x.blocks.alike)
-            if not x.is_near(places, _SAME_PLACE_ALIKE if alike else _SAME_PLACE, visibly=alike):
+            # A small footprint has few pixels to tell two places apart by.
+            near = _SAME_PLACE_ALIKE * min(2.5, x.search.side / x.shared_side) if alike else _SAME_PLACE
+            if not x.is_near(places, near, visibly=alike):
                 places.append(x)
         others = {x: {y: odds[y] for y in places if y is not x} for x in places}
         return choose(self.calibration, [self._scored(x, others[x], odds[x]) for x in places])

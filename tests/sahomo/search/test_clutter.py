@@ -64,5 +64,17 @@ def test_the_motion_of_most_of_the_area_is_found(make):
     )
 
 
+def test_two_parts_of_a_page_a_line_apart_are_not_blended():
+    first, second = (np.full((1200, 850), 255, np.uint8) for _ in range(2))
+    rng = np.random.default_rng(0)
+    for row in range(40):
+        words = " ".join("".join(rng.choice(list("etaoinshrdlu"), 6)) for _ in range(9))
+        for page, drop in ((first, 0), (second, 20 * (row > 17))):
+            cv2.putText(page, words, (90, 140 + 23 * row + drop), 0, 0.6, 0, 1, cv2.LINE_AA)
+    result = estimate_homography(first, second)
+    parts = np.eye(3), geometry.translation(0, 20)
+    assert not result or min(geometry.corner_distance(result.homography, x, (850, 1200)) for x in parts) < 1
+
+
 def test_a_close_call_between_two_motions_is_refused():
     assert "more than one place" in estimate_homography(*two_motions(0.51)[:2]).reason
