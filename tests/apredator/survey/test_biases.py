@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from tp3d_apredator import adjust
 from tp3d_apredator.data.surveys import Faults, ping_times
 from tp3d_apredator.survey.backend.solve import solve
 from tp3d_apredator.survey.corrections import DZ, ROLL, YAW
+from tp3d_apredator.survey.output import report
 from tp3d_apredator.survey.ties import Ties
 
 SHIP = replace(PLAN, afloat=True, drift=8, yaw_drift=0.08, depth_drift=0.05, overlap=0.4)
@@ -26,7 +28,8 @@ def done(tmp_path_factory):
         pings = np.repeat(np.arange(len(line)), SONAR.beams)
         table = pd.DataFrame(line.reshape(-1, 3), columns=list("xyz")).assign(ping=pings, time=times[pings])
         table.to_csv(path, index=False, na_rep="NaN", float_format="%.4f")
-    result = adjust(paths, folder / "out", workers=1)
+    with patch.object(report, "_embedded", lambda figure: "data:,"):
+        result = adjust(paths, folder / "out", workers=1)
     written = [pd.read_csv(folder / "out" / path.name)[list("xyz")].to_numpy() for path in paths]
     return (
         result,

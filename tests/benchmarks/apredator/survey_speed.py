@@ -44,15 +44,19 @@ def mirrored(terrain, plan):
 
 
 def watched(command):
-    """Seconds, and the most megabytes that the process and its workers held together."""
-    start, peak = time.perf_counter(), 0
+    """Seconds by the clock and of CPU; and the peak megabytes of all processes, as RSS and as PSS."""
+    start, peak, times = time.perf_counter(), np.zeros(2), {}
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
-        time.sleep(0.1)
+            family = [process, *process.children(recursive=True)]
+            times |= {p.pid: sum(p.cpu_times()[:2]) for p in family}
+            # RSS counts a shared library in each process, and PSS, which only Linux has, once.
+            sizes = [(m.rss, getattr(m, "pss", m.rss)) for m in (p.memory_full_info() for p in family)]
+            peak = np.maximum(peak, np.sum(sizes, axis=0))
+        time.sleep(0.5)
     assert process.returncode == 0
-    return time.perf_counter() - start, peak / 1e6
+    return time.perf_counter() - start, sum(times.values()), *(peak / 1e6)
 
 
 def main():
@@ -70,12 +74,13 @@ def main():
                 truths.append(truth[kept][SAMPLED].copy())
                 count += kept.sum()
             out = Path(folder, "out")
-            seconds, peak = watched(
+            seconds, cpu, rss, pss = watched(
                 [sys.executable, "-m", "tp3d_apredator.cli", "adjust", *paths, "--out", out]
             )
             after = error([read_points(out / path.name)[SAMPLED].copy() for path in paths], truths)
             print(
-                f"{count / 1e6:.1f} M in {len(paths)} {suffix} files: {seconds:.0f} s, {peak:.0f} MB; "
+                f"{count / 1e6:.1f} M in {len(paths)} {suffix} files: {seconds:.0f} s, {cpu:.0f} s of CPU, "
+                f"{rss:.0f} MB RSS, {pss:.0f} MB PSS; "
                 f"error {error(recorded, truths):.1f} m to {after:.2f} m",
                 flush=True,
             )
