@@ -14,7 +14,7 @@ MODELS: tuple[Model, ...] = get_args(Model)
 
 PATCH = 4  # cells a side, whose errors may be alike
 _CUTOFFS = (3 / 1.6 ** np.arange(16)[::-1]).tolist()  # radians a cell, above which a field is smoothed away
-_LINEAR = {  # penalties on the first pairs of modes
+_LINEAR: dict[Model, np.ndarray] = {  # penalties on the first pairs of modes
     "none": np.zeros((0, 0)),
     "shift": np.zeros((1, 1), np.float32),
     "affine": np.array([[0, 1e-6], [1e-6, 1e9]], np.float32),

@@ -133,7 +133,8 @@ class Octaves:
         self.raster, self.size, box = raster, raster.size, box or raster.whole
         finest = shrink_for(np.sqrt(np.prod(box.size)), HELD_SIDE)
         self._corner = np.array(box[:2]) // 512 * 512  # so that every octave in use starts on a whole pixel
-        self._held = {finest: raster.read(Box(*self._corner.tolist(), *box[2:]), finest)}
+        left, top = self._corner.tolist()
+        self._held = {finest: raster.read(Box(left, top, *box[2:]), finest)}
         while min(self._held[finest].shape) > 1:
             self._held[2 * finest] = shrunk(self._held[finest], 2)
             finest *= 2
@@ -165,6 +166,5 @@ class Octaves:
         part, places = warp.window(box, step, self.size, shrink)
         if min(part.size) < shrink:
             return np.full(places.shape[1:], np.nan, np.float32)
-        return cv2.remap(
-            self.read(part, shrink), *places, cv2.INTER_CUBIC, None, cv2.BORDER_CONSTANT, (np.nan,)
-        )
+        x, y = places
+        return cv2.remap(self.read(part, shrink), x, y, cv2.INTER_CUBIC, None, cv2.BORDER_CONSTANT, (np.nan,))

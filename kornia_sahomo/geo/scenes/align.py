@@ -82,5 +82,5 @@ def _located(stated: Georeferencing, model: SAHomo | None) -> np.ndarray | None:
     from kornia_sahomo.geo.locator import Locator
 
     image = stated.image
-    found = Locator(stated.reference, model=model)(image.path, bands=image.bands).homography
+    found = Locator(stated.reference, model=model)(str(image.path), bands=image.bands).homography
     return None if found is None else image.exif.stored_from_upright(image.size)[0] @ np.linalg.inv(found)

@@ -46,7 +46,7 @@ class Georeferencing:
                 self.kind, crs = "gcps", dataset.gcps[1]
         self.crs = crs or reference.crs
         steps = np.linspace(0, 1, 9)
-        rim = [(x, y) for x in steps for y in steps if {x, y} & {0, 1}] * np.array(image.size) - 0.5
+        rim = np.array([(x, y) for x in steps for y in steps if {x, y} & {0, 1}]) * image.size - 0.5
         # The image's edge, in the reference's pixels. It is NaN if the file does not say.
         self.outline = rim * np.nan
         for _ in range(3 if dem else 1 if self.kind else 0):
