@@ -19,6 +19,7 @@ QUESTIONS = {
     "shared": ("evidence", "broad shape", "fine fit", "broad fit", "bounds", "precision"),
     "fixed": ("hold", "precision", "irregularity", "fine fit", "broad fit", "roughness", "least contrast"),
     "unrivalled": ("lead", "lead among equals"),
+    "distinct": ("distinctness",),
     "irregular": ("irregularity", "fine fit", "precision", "area", "contrast", "least contrast"),
     "natural": ("roughness", "isotropy", "variety", "steepness", "evidence", "broad fit", "least contrast"),
 }

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from tests.apredator.seabeds import disjoint_dunes, dunes, hills, rolled_plain, survey, worst_miss
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
 from tp3d_apredator.data.simulator import Clutter
-from tp3d_apredator.data.terrain import basin_terrain, sand_wave_terrain
+from tp3d_apredator.data.terrain import basin_terrain, dune_terrain, sand_wave_terrain
 from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
 from tp3d_apredator.geometry.transforms import move, rigid
@@ -164,6 +164,11 @@ def test_a_round_hill_leaves_the_heading_free():
 def test_a_likeness_among_regular_dunes_is_not_taken_for_an_overlap(seed):
     pair = disjoint_dunes(seed)
     assert not register(pair.source, pair.target, max_shift=70, max_yaw=12).success
+
+
+def test_an_exact_fit_to_a_repeat_of_a_lattice_is_refused():
+    cases = terrain_cases([dune_terrain(1012)], "disjoint", 3, rescale=False)
+    assert {score(registration_method(), case)["outcome"] for case in cases} == {"refused"}
 
 
 def test_an_exact_crossing_among_sand_waves_is_not_doubted_for_their_likeness():

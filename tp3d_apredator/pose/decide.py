@@ -49,7 +49,7 @@ def _explain(
         return _UNSHARED, None
     if measured["hold"] < -0.5:
         return _name_freedom(pair, best.motion, score.slid)
-    if measured["lead"] < -0.5 or measured["irregularity"] < -1.5:
+    if measured["lead"] < -0.5 or measured["irregularity"] < -1.5 or measured["distinctness"] < 0.4:
         return AMBIGUOUS, None
     if min(log_odds, key=log_odds.__getitem__) == "natural":
         return _ARTEFACTS, None

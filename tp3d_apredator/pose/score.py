@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y
+from tp3d_apredator.geometry.transforms import rigid
 from tp3d_apredator.pose.consensus import Window
 from tp3d_apredator.pose.evidence import Agreement, shared_roughness, weigh
 from tp3d_apredator.pose.hypotheses import FIRM, Hypothesis
-from tp3d_apredator.pose.refine import slide
+from tp3d_apredator.pose.refine import refine, slide
 from tp3d_apredator.pose.seabed import SurfacePair
 from tp3d_apredator.pose.views import CELL
 
 PLAIN_SLOPE = 0.02
 _SLIDE = 5.0 * CELL
+_REPEATS = 6  # Of the strongest. Each comes once each way.
 
 
 class Score(NamedTuple):
@@ -44,6 +46,8 @@ def score(places: list[Hypothesis], pair: SurfacePair, window: Window) -> Score:
         "lead among equals": -_share(rivals, fit, 2),
         "hold": -_share(slides, fit, 2),
         "irregularity": np.log(1.03 - min(pair.repeats.regularity, 1)),
+        # A place that is as like its own repeat as like the target could be any of its repeats.
+        "distinctness": _log(_own_misfit(pair) / (fit.misfit + 1e-12), 0.7, 4),
         # Shared relief over the misfit, in its roughest and its smoothest direction.
         "contrast": _log(across, 0.1, 30),
         "least contrast": _log(along, 0.05, 10),
@@ -54,6 +58,15 @@ def score(places: list[Hypothesis], pair: SurfacePair, window: Window) -> Score:
         "variety": _log(np.median(np.hypot(*(slopes - slopes.mean(axis=0)).T)), 0.15, 5),
     }
     return Score(measurements, slid[np.argmax([agreement.evidence for agreement in slides])])
+
+
+def _own_misfit(pair: SurfacePair) -> float:
+    """The least misfit of the source with itself, a repeat away."""
+    source = pair.narrow[0]
+    poses = (refine(source, source, rigid(shift=(x, y, 0)), 4) for x, y in pair.repeats.shifts[:_REPEATS:2])
+    motions = [pose.target_from_source for pose in poses if pose]
+    moved = [motion for motion in motions if np.hypot(*motion[:2, 3]) > CELL]
+    return min((weigh(source, source, motion).misfit for motion in moved), default=np.inf)
 
 
 def _log(value: float, least: float, most: float) -> float:

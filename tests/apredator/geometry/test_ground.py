@@ -46,6 +46,8 @@ def test_a_balls_moments_equal_weighted_sums():
 
 def test_the_distance_between_two_walls_is_along_their_normal():
     wall, centre = np.random.default_rng(0).uniform(-3, 3, (4000, 3)) * (0, 1, 1), np.array([[0.0, 0, 0]])
-    ours, theirs = (balls.Columns.of(c, 1.0).moments(centre, np.eye(3)) for c in (np.add(wall, (0.1, 0, 0)), wall))
+    ours, theirs = (
+        balls.Columns.of(c, 1.0).moments(centre, np.eye(3)) for c in (np.add(wall, (0.1, 0, 0)), wall)
+    )
     (row,) = balls.compare(ours, theirs, centre, 1.0)
     np.testing.assert_allclose(row[balls.DISTANCE] * row[balls.JACOBIAN][:3], (0.1, 0, 0), atol=1e-6)
