@@ -95,9 +95,17 @@ class Outputs:
             (self.folder / name).unlink()
 
     def write(self, name: str, content: bytes) -> None:
+        self._claim(name, _entry(name, hashlib.sha256(content).hexdigest()))
+        with whole_file(self.folder / name) as draft:
+            draft.write_bytes(content)
+
+    def claim(self, draft: Path) -> None:
+        """For a finished draft that was too large for `write`, before it takes its place."""
+        self._claim(draft.name, _entry_of(draft))
+
+    def _claim(self, name: str, entry: bytes) -> None:
+        """The entry goes before its file, so that a killed run leaves no file without one."""
         self.check(name)
-        entry = _entry(name, hashlib.sha256(content).hexdigest())
-        # The entry goes first, so that a killed run leaves no file without one.
         if not self._ledger.exists():
             with whole_file(self._ledger) as draft:
                 draft.write_bytes(b"\n".join(sorted(self._written | {entry})))
@@ -105,5 +113,3 @@ class Outputs:
             with self._ledger.open("ab") as ledger:
                 ledger.write(b"\n" + entry)
         self._written.add(entry)
-        with whole_file(self.folder / name) as draft:
-            draft.write_bytes(content)

@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("gradient", "[6, -4]"),
         ("onnx", "[90, 40]"),
         ("locate", "500400.0 E, 5199800.0 N"),
+        ("flight", "Placed 4 of 4 with the DEM"),
         ("coregister", "A shift: the scene lay 43 m east and 26 m south"),
         ("stack", "IMG_0001.tif first aligned aligned"),
     ],

@@ -22,7 +22,7 @@ from kornia_sahomo.geo.scenes.align import Alignment
 from kornia_sahomo.geo.scenes.result import Coregistration
 from kornia_sahomo.grey import to_grey
 from kornia_sahomo.io.files import whole_file
-from kornia_sahomo.io.outputs import Outputs, _entry_of
+from kornia_sahomo.io.outputs import Outputs
 from kornia_sahomo.io.raster import Box, Raster, gdal_settings
 
 # Tags that describe where the old pixels lay, or how they were stored.
@@ -49,7 +49,7 @@ class Names(NamedTuple):
 class SceneOutputs(Outputs):
     @contextmanager
     def streamed(self, names: Names) -> Iterator[Path]:
-        """Where GDAL is to write a scene, which may not fit in memory. It follows a first `write`."""
+        """Where GDAL is to write a scene, which may not fit in memory."""
         with whole_file(self.folder / names.scene) as draft:
             try:
                 with gdal_settings():
@@ -61,10 +61,7 @@ class SceneOutputs(Outputs):
                     file.truncate(length)
             if (sidecar := draft.with_name(names.sidecar)).exists():
                 self.write(names.sidecar, sidecar.read_bytes())
-            self.check(names.scene)
-            with self._ledger.open("ab") as ledger:
-                ledger.write(b"\n" + (entry := _entry_of(draft)))
-            self._written.add(entry)
+            self.claim(draft)
 
 
 def _layout(image: Raster) -> dict[str, Any]:
