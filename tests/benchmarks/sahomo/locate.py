@@ -1,7 +1,7 @@
 """`locate` against SIFT with a FLANN index, in a mosaic that holds the evaluation rasters.
 
 python -m tests.benchmarks.sahomo.locate make DATA FOLDER    the reference and the frames
-python -m tests.benchmarks.sahomo.locate accuracy FOLDER     a row a frame, into locate.csv, and the table
+python -m tests.benchmarks.sahomo.locate accuracy FOLDER [N]  a row for N frames a set, and the table
 python -m tests.benchmarks.sahomo.locate speed FOLDER        twenty frames, each method in a fresh process
 python -m tests.benchmarks.sahomo.locate large FOLDER        the same frames in a 30,000 px reference
 """
@@ -164,11 +164,11 @@ def error_of(homography, case):
     return geometry.corner_distance(np.array(homography), np.array(case["truth"]), (FRAME, FRAME))
 
 
-def accuracy(folder):
+def accuracy(folder, count=COUNT):
     import pandas as pd
     from scipy.stats import binomtest
 
-    cases = cases_in(folder)
+    cases = [case for index, case in enumerate(cases_in(folder)) if index % COUNT < int(str(count))]
     rows = pd.DataFrame(cases).drop(columns="truth")
     for name, method in (METHODS | {"ours": one_by_one}).items():
         found = method([folder / case["frame"] for case in cases], folder / "reference.tif")
