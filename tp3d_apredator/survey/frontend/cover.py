@@ -48,7 +48,7 @@ def cover_ties(clouds: Clouds, grounds: Clouds | None) -> list[list[Any]]:
     shifts, covariances, is_peak = _peaks(offsets[used, :2], weights[used], point[used], patch)
 
     here = np.array([own[rows].mean(axis=0) for rows in parts])
-    rises, sigmas = np.zeros(len(parts)), np.full(len(parts), np.nan)
+    rises, slopes, sigmas = np.zeros(len(parts)), 0 * shifts, np.full(len(parts), np.nan)
     if grounds:
         low, under = grounds
         nearest = cKDTree(here[:, :2]).query(low[:, :2])[1]
@@ -56,10 +56,13 @@ def cover_ties(clouds: Clouds, grounds: Clouds | None) -> list[list[Any]]:
         distances, rows = cKDTree(under[:, :2]).query(places, distance_upper_bound=spacing_of(under))
         for index in range(len(parts)):
             if (mine := (nearest == index) & (distances < np.inf)).sum() >= _FEWEST_GROUND:
-                rises[index], spread = densest_half(under[rows[mine], 2] - low[mine, 2])
+                arms = low[mine, :3] - low[mine, :3].mean(axis=0)
+                slopes[index] = np.linalg.lstsq(arms[:, :2], arms[:, 2])[0]
+                climbs = (under[rows[mine], :2] - places[mine]) @ slopes[index]
+                rises[index], spread = densest_half(under[rows[mine], 2] - low[mine, 2] - climbs)
                 sigmas[index] = _HALF_EFFICIENT * spread / np.sqrt(mine.sum()) + 1e-3 * spacing
     there = here + np.column_stack([spacing * shifts, rises])
-    columns = here, there, spacing**2 * covariances, 0 * shifts, sigmas
+    columns = here, there, spacing**2 * covariances, slopes, sigmas
     return ties_of(clouds, *(column[is_peak] for column in columns))
 
 
