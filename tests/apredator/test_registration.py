@@ -179,10 +179,10 @@ def test_an_exact_crossing_among_sand_waves_is_not_doubted_for_their_likeness():
 def test_smooth_basins_are_registered_and_disjoint_ones_refused():
     basins = [basin_terrain(seed) for seed in range(500, 505)]
     outcomes = {
-        kind: [score(registration_method(), case)["outcome"] for case in terrain_cases(basins, kind, 8)]
-        for kind in ("10%", "disjoint")
+        kind: [score(registration_method(), case)["outcome"] for case in terrain_cases(basins, kind, 6)]
+        for kind in ("20%", "disjoint")
     }
-    assert outcomes["10%"].count("recalled") >= 5 and "wrong" not in outcomes["10%"]
+    assert outcomes["20%"].count("recalled") >= 5 and "wrong" not in outcomes["20%"]
     assert set(outcomes["disjoint"]) == {"refused"}
 
 

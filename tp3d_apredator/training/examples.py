@@ -44,6 +44,8 @@ def make_example(seabeds: Sequence[Seabed], index: int, first_seed: int = FIRST_
     name, layout = _one_of(_SHARES, rng), _one_of(_LAYOUTS, rng)
     if index % _SWELL_EVERY == 0:
         return _in_a_swell(rng)
+    if index % (2 * _SWELL_EVERY) == _SWELL_EVERY // 2:
+        return _draw(_mounds(rng), "plain", "disjoint" if rng.random() < 0.25 else "overlapping", rng)
     if name == "given" and seabeds:
         seabed = seabeds[rng.integers(len(seabeds))]
     else:
@@ -81,6 +83,16 @@ def _draw(seabed: Seabed, name: str, layout: str, rng: np.random.Generator) -> E
         pair = Pair(move(pair.source, tilt), pair.target, pair.target_from_source @ tilt.T)
         options["dof"] = 6
     return Example(f"{name}, {layout}", pair, options)
+
+
+def _mounds(rng: np.random.Generator) -> terrain.Terrain:
+    """A flat that is bare but for scattered wrecks, boulders and pits, which do fix a position."""
+    cells, count = np.arange(384), rng.integers(20, 90)
+    east, north, width, height = rng.uniform((0, 0, 2, -3), (384, 384, 7, 5), (count, 4)).T[..., None]
+    heights = (height * np.exp(-(((cells - east) / width) ** 2))).T @ np.exp(
+        -(((cells - north) / width) ** 2)
+    )
+    return terrain.Terrain("mounds", heights.astype(np.float32))
 
 
 def _in_a_swell(rng: np.random.Generator) -> Example:

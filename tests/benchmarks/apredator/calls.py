@@ -3,6 +3,7 @@
 python -m tests.benchmarks.apredator.calls
 """
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -34,6 +35,13 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
 COMMAND = ("-m", "tp3d_apredator.cli", "register")
 
 
+def processor_seconds(*arguments, cache=None):
+    """Of a new Python process. An empty ``cache`` makes Numba compile, as on a new machine."""
+    environment, before = os.environ | ({"NUMBA_CACHE_DIR": cache} if cache else {}), os.times()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL, env=environment)
+    return round(sum(os.times()[2:4]) - sum(before[2:4]), 1)
+
+
 def run(*arguments):
     return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -59,10 +67,9 @@ if __name__ == "__main__":
             files = [Path(folder, name) for name in ("source.xyz", "target.xyz")]
             for file, cloud in zip(files, clouds, strict=True):
                 np.savetxt(file, cloud, "%.3f")
-            calls = (
-                partial(run, *COMMAND, *files),
-                partial(run, "-c", PEER_SCRIPT, *files),
-            )
-            print(count, "points, command on .xyz", milliseconds(*calls, repeats=repeats).round(), "ms")
+            commands = (*COMMAND, *files), ("-c", PEER_SCRIPT, *files), ("-c", "import torch")
+            seconds = [processor_seconds(*command) for command in commands]
+            print(count, "points, seconds of the command on .xyz, the peer and importing torch:", seconds)
+            print(count, "points, the first command:", processor_seconds(*commands[0], cache=folder), "s")
             peak = run("-c", PEAK_SCRIPT, *COMMAND, *files, "--max-shift", "70", "--out", folder)
             print(count, "points, command with --max-shift and --out:", peak.strip(), "MB at most")
