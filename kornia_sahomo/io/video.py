@@ -29,8 +29,8 @@ def _motion(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
     start = cv2.goodFeaturesToTrack(before, 120, 0.001, 8)
     if start is None or len(start) < 10:  # nothing to follow, as with the lens cap on
         return np.eye(3) if cv2.norm(before, after, cv2.NORM_L1) < 3 * before.size else None
-    end, found, _ = cv2.calcOpticalFlowPyrLK(before, after, start, start.copy(), winSize=(13, 13))
-    if (found := found.ravel() > 0).sum() < 10:
+    end, status, _ = cv2.calcOpticalFlowPyrLK(before, after, start, start.copy(), winSize=(13, 13))
+    if (found := status.ravel() > 0).sum() < 10:
         return None
     matrix, inliers = cv2.estimateAffinePartial2D(start[found], end[found], ransacReprojThreshold=1.5)
     return np.vstack([matrix, [0, 0, 1]]) if matrix is not None and inliers.sum() > len(start) / 4 else None
