@@ -1,7 +1,7 @@
 """Finding a survey's ties: register the overlaps, solve, try again what the solution brought closer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -198,7 +198,7 @@ class TieFinder:
         return chosen
 
     def _measure(
-        self, stage: str, methods: list[Callable[..., Measured]], pairs: list[Pair], reaches: np.ndarray
+        self, stage: str, methods: Sequence[Callable[..., Measured]], pairs: list[Pair], reaches: np.ndarray
     ) -> list[Measured]:
         piece: Callable[[int], Piece] = partial(self.track.piece, corrections=self.corrections)
         jobs = {
