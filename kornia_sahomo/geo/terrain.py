@@ -158,7 +158,7 @@ class Dem(GeoRaster):
             distances, nearest = ndimage.distance_transform_edt(~known, return_indices=True)
             heights = heights[tuple(nearest)]
         layer = Grid(heights.astype(np.float32), cells_from_ground)
-        return Surface((layer,), layer._replace(values=np.float32(distances * layer.cell)))
+        return Surface((layer,), layer._replace(values=(distances * layer.cell).astype(np.float32)))
 
 
 def open_dem(path: str | os.PathLike[str] | None, reference: GeoRaster) -> Dem | None:

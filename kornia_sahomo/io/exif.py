@@ -67,7 +67,7 @@ class Exif:
         with suppress(TypeError, ValueError, ZeroDivisionError):
             if isinstance(value, str):
                 return [float(x) for x in _NUMBER.findall(value.replace("0x", "").rpartition(";")[2])]
-            return [float(x) for x in (value if isinstance(value, tuple | bytes) else [value])]  # type: ignore[list-item]
+            return [float(x) for x in (value if isinstance(value, tuple | bytes) else [value])]  # type: ignore[arg-type]
         return []
 
     def number(self, *names: str) -> float:

@@ -241,7 +241,7 @@ class _Problem:
             solved = self.factors.solve(np.column_stack([-(self.jacobian.T @ residual), smooth.T @ signs]))
             self._move(solved[:, 0], limits)
             # MacKay's update again, with Hutchinson's estimate of how many heights the matches decide.
-            decided = max(0.0, np.vecdot(signs, signs - smooth @ solved[:, 1:], axis=0).mean())
+            decided = max(0.0, np.vecdot(signs.T, (signs - smooth @ solved[:, 1:]).T).mean())
             squares = np.square(self.whitening @ self.relief.heights).sum() + (1e-3 * self.side) ** 2
             before, self.unevenness = self.unevenness, min(np.sqrt(squares / (decided + 1)), self.most_uneven)
             moved = np.percentile(np.abs(self.movement @ solved[:, 0]), 99) / self.side

@@ -94,7 +94,8 @@ def _search(site: Site, frame: Frame, efforts: range) -> Fix:
         )
 
     if told or (areas and aloft and tags.camera):
-        fix, areas = levelled(*(told or (assumed(0, rotation), None)), areas), []
+        camera, ground = told or (assumed(0, rotation), None)
+        fix, areas = levelled(camera, ground, areas), []
     if ANYWHERE in efforts:
         areas = (nearby if tilted or tags.lens.values[3:].any() else areas) + anywhere
     if areas and fix.effort < SETTLED:
@@ -178,7 +179,7 @@ def _misfit(place: Hypothesis) -> float:
 def _pooled(measured: list[Matches], to_frame: Mapping, size: geometry.Size, side: float) -> np.ndarray:
     """The most precise of the trusted cells in each part of the frame, which was seen `side` px across."""
     template, target, information, trust = (
-        np.concatenate([matches[index].numpy() for matches in measured]) for index in range(4)
+        np.concatenate([np.asarray(matches[index]) for matches in measured]) for index in range(4)
     )
     trusted = np.flatnonzero(trust > _TRUSTED)
     merit = np.linalg.det(information[trusted]) * trust[trusted] ** 8
@@ -212,7 +213,7 @@ def tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, 
 def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, known: bool) -> Arrays:
     terrain, reference_from_ground = site.surface_under(camera, ground), site.reference.pixels_from(ground)
     side = view_side(site, camera, ground)
-    result = {"ties": np.zeros((0, 8)), "probability": 0.0, "probes": np.zeros((0, 5))}
+    result: Arrays = {"ties": np.zeros((0, 8)), "probability": 0.0, "probes": np.zeros((0, 5))}
     if not (view := LevelView.of(camera, terrain.plus(relief), side, False, site.reference.mirrored)):
         return result
     result["probes"] = np.column_stack([view.probes, terrain.heights(view.probes[:, 2:])])

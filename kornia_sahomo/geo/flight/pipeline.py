@@ -1,7 +1,7 @@
 """Link the frames, find a few on the map, spread from those, tie each to the map, and adjust them all."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from kornia_sahomo.geo.flight.site import Site
 from kornia_sahomo.geo.location import Location
 
 # From a stage's name and jobs to their results, in order.
-type Run = Callable[[str, list[Callable[[], Any]]], Iterator[Any]]
+type Run = Callable[[str, Sequence[Callable[[], Any]]], Iterator[Any]]
 
 # For each effort: every how many of the frames that are still in doubt it is spent on, round by round.
 _STRIDES = {GUESS: (6, 1), NEARBY: (8, 3, 1), ANYWHERE: (4, 1), TILTED: (4, 1)}
@@ -30,7 +30,7 @@ _REACH, _AT_GPS = 0.03, 0.25  # of its side: a drift that ties still bridge; a G
 _LEAST_TIES = 6
 
 
-def in_turn(stage: str, jobs: list[Callable[[], Any]]) -> Iterator[Any]:
+def in_turn(stage: str, jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
     return (job() for job in jobs)
 
 

@@ -71,7 +71,9 @@ def countryside(random: np.random.Generator, size: geometry.Size) -> np.ndarray:
     for length, width, area in ((90, 50, 5000), (120, 2, 9000), (9, 6, 900)):
         for _ in range(size[0] * size[1] // area):
             sides = random.uniform(0.5, 1.5, 2) * (length, width)
-            outline = cv2.boxPoints((random.random(2) * size, sides, random.uniform(0, 180)))
+            outline = cv2.boxPoints(
+                ((random.random(2) * size).tolist(), sides.tolist(), random.uniform(0, 180))
+            )
             colour = random.uniform(0.4, 1.6) * (random.normal(0, 10, 3) + np.array([120, 125, 90]))
             cv2.fillConvexPoly(image, (16 * outline).astype(np.int32), colour.tolist(), cv2.LINE_AA, 4)
     shade = 1 + sum(0.06 * _noise(random, size, grain) for grain in (2, 5, 14))
@@ -106,7 +108,9 @@ def simulate(
     hills = sum(weight * _noise(random, cells, grain) for weight, grain in ((1, 48), (0.3, 16), (0.06, 5)))
     folder.mkdir(parents=True, exist_ok=True)
     reference = Reference(_write_raster(folder / "reference.tif", mapped, plan.extent))
-    dem = Dem(_write_raster(folder / "dem.tif", np.float32(_BASE + plan.relief * hills), plan.extent))
+    dem = Dem(
+        _write_raster(folder / "dem.tif", np.asarray(_BASE + plan.relief * hills, np.float32), plan.extent)
+    )
     local, frames, truths = reference.ground_at(np.array([-0.5, -0.5])), [], []
     texture_from_map = geometry.resizing(reference.size, geometry.size_of(ground)) @ np.linalg.inv(
         reference.map_from_pixels

@@ -66,4 +66,4 @@ def _opened(
     radius: float,
     run: str,
 ) -> Site:
-    return Site(Reference(reference, bands), dem and Dem(dem), model, near, radius, run=run)
+    return Site(Reference(reference, bands), Dem(dem) if dem else None, model, near, radius, run=run)

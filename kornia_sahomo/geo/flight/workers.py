@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -66,7 +66,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def __call__(self, stage: str, jobs: list[Callable[[], Any]]) -> Iterator[Any]:
+    def __call__(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
         """Results in order. Dask runs a killed worker's jobs again by itself, and loky must be asked."""
         task, done, deaths = self._bars.add_task(stage, total=len(jobs), visible=len(jobs) > 1), 0, 0
         while done < len(jobs):
