@@ -56,7 +56,7 @@ def propose(
         return [description._replace(points=description.points * zoom) for description in described]
 
     if steers or count == 1:
-        coarse = build_pyramid(*(seabed.nodes / _GLANCE for seabed in pair.narrow), model.config)
+        coarse = build_pyramid(pair.narrow[0].nodes / _GLANCE, target.nodes / _GLANCE, model.config)
         own, other = describe(coarse, 0.0, _GLANCE)
         matches = match_turned(model, own, other, turns, rng) if steers else match(own, other, rng, _GLANCED)
         yield True, vote(matches, 0.0, window.yaw_reach)

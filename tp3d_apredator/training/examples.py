@@ -47,7 +47,7 @@ def make_example(seabeds: Sequence[Seabed], index: int, first_seed: int = FIRST_
     if index % (2 * _SWELL_EVERY) == _SWELL_EVERY // 2:
         return _draw(_mounds(rng), "plain", "disjoint" if rng.random() < 0.25 else "overlapping", rng)
     if name == "given" and seabeds:
-        seabed = seabeds[rng.integers(len(seabeds))]
+        seabed = seabeds[int(rng.integers(len(seabeds)))]
     else:
         seabed = _GENERATORS.get(name, terrain.procedural_terrain)(first_seed + index, 384)
     for _ in range(MOST_DRAWS):
