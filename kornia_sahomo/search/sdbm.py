@@ -96,8 +96,8 @@ def match(network: Network, views: list[Views]) -> list[CoarseMatches]:
 def fit_best(network: Network, views: list[Views]) -> list[Hypothesis]:
     """Match each pair of views, and fit those whose matches are the most confident."""
     batches = defaultdict(list)
-    for hypothesis, frames in views:
-        batches[frames[0].size, frames[1].size].append((hypothesis, frames))
+    for view in views:
+        batches[tuple(frame.size for frame in view[1])].append(view)
     found_in_batches = in_parallel(partial(match, network), list(batches.values()))
     matched = sorted(chain(*found_in_batches), key=lambda found: -found.strength())
     fitted: list[tuple[float, Hypothesis]] = []
