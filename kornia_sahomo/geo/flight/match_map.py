@@ -28,6 +28,7 @@ from kornia_sahomo.search.iherm import measure_cells
 from kornia_sahomo.search.matches import Matches
 from kornia_sahomo.search.refine import refine
 from kornia_sahomo.search.score import score
+from kornia_sahomo.threads import by_tasks
 
 # How far a search goes: where the metadata point, around its position, everywhere, and as if it were tilted.
 GUESS, NEARBY, ANYWHERE, TILTED, SETTLED = range(5)
@@ -68,6 +69,7 @@ def search(site: Site, frame: Frame, efforts: range) -> Fix:
     )
 
 
+@by_tasks()
 def _search(site: Site, frame: Frame, efforts: range) -> Fix:
     """First as its metadata would have it, and last as it is, since they may be wrong."""
     metadata, tags, fix = frame.metadata, frame.metadata.tags, Fix(effort=efforts[-1])
@@ -210,6 +212,7 @@ def tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, 
     )
 
 
+@by_tasks()
 def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, known: bool) -> Arrays:
     terrain, reference_from_ground = site.surface_under(camera, ground), site.reference.pixels_from(ground)
     side = view_side(site, camera, ground)
