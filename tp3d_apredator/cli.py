@@ -25,6 +25,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+Data = Annotated[
+    Path | None, typer.Argument(help="Folder of .npz terrain, of survey lines or of Dotson-east.")
+]
 Weights = Annotated[Path | None, typer.Option(help="A folder written by `apredator train`.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -80,9 +83,7 @@ def demo(out: Annotated[Path, typer.Option(help="Folder for the picture.")] = Pa
 
 @app.command()
 def train(
-    data: Annotated[
-        Path | None, typer.Argument(help="Folder of .npz terrain, of survey lines or of Dotson-east.")
-    ] = None,
+    data: Data = None,
     out: Annotated[Path, typer.Option(help="Folder for the weights; a run there is resumed.")] = Path(
         "runs/apredator"
     ),
@@ -103,7 +104,7 @@ def train(
     workers: Annotated[int, typer.Option(min=0, help="Extra processes that simulate pairs.")] = 0,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
 ) -> None:
-    """Train on simulated surveys and on DATA. The defaults made the shipped weights."""
+    """Train on simulated surveys and on DATA."""
     from tp3d_apredator.data.seabeds import load_seabeds
     from tp3d_apredator.training.recipe import changed, named_recipe
 
@@ -124,9 +125,7 @@ def train(
 
 @app.command()
 def calibrate(
-    data: Annotated[
-        Path | None, typer.Argument(help="Folder of .npz terrain, of survey lines or of Dotson-east.")
-    ] = None,
+    data: Data = None,
     weights: Annotated[Path, typer.Option(help="A folder written by `apredator train`.")] = Path(
         "runs/apredator"
     ),

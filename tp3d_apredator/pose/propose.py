@@ -7,7 +7,7 @@ import torch
 
 from tp3d_apredator.geometry.correlation import correlate, peaks
 from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
-from tp3d_apredator.geometry.surface import HEIGHT, SLOPE_X, SLOPE_Y, fit_surface, planes_at
+from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y, fit_surface, rises_above
 from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.models.apredator import APredator, Description
 from tp3d_apredator.pose.consensus import Consensus, Window, find_consensus
@@ -101,6 +101,5 @@ def _correlated(pair: SurfacePair, window: Window) -> list[np.ndarray]:
 
 
 def _levelled(motion: np.ndarray, pair: SurfacePair) -> np.ndarray:
-    moved = move(pair.narrow[0].nodes, motion)
-    rises = planes_at(pair.narrow[1].surface, moved)[:, HEIGHT] - moved[:, 2]
-    return rigid(shift=(0, 0, np.nanmedian(rises))) @ motion
+    rises = rises_above(pair.narrow[1].surface, move(pair.narrow[0].nodes, motion))
+    return rigid(shift=(0, 0, -np.nanmedian(rises))) @ motion

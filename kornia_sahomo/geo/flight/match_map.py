@@ -212,7 +212,6 @@ def tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, 
     )
 
 
-@by_tasks()
 def _tie(site: Site, frame: Frame, camera: Camera, ground: Ground, relief: Grid, known: bool) -> Arrays:
     terrain, reference_from_ground = site.surface_under(camera, ground), site.reference.pixels_from(ground)
     side = view_side(site, camera, ground)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from tp3d_apredator.geometry.scale import covers_an_area
-from tp3d_apredator.geometry.surface import HEIGHT, fit_surface, planes_at
+from tp3d_apredator.geometry.surface import fit_surface, rises_above
 from tp3d_apredator.survey.backend.acceptance import Gaps
 from tp3d_apredator.survey.corrections import Pose
 from tp3d_apredator.survey.frontend.clouds import cell_for, cropped, load
@@ -79,5 +79,4 @@ def _distances(checks: np.ndarray, cloud: np.ndarray, cell: float) -> np.ndarray
 def _gaps(checks: np.ndarray, cloud: np.ndarray, cell: float) -> np.ndarray:
     if not len(near := cropped(cloud, checks, 3 * cell)):
         return np.full(len(checks), np.nan)
-    gaps: np.ndarray = checks[:, 2] - planes_at(fit_surface(near, cell), checks)[:, HEIGHT]
-    return gaps
+    return rises_above(fit_surface(near, cell), checks)
