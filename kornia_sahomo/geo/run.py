@@ -84,8 +84,8 @@ def locate(
     )
     site.progress = partial(_encoding, bars)
     with ExitStack() as stack:
-        run = stack.enter_context(Workers(workers, scheduler, bars))
         place = Path(stack.enter_context(TemporaryDirectory(prefix="sahomo-")) if out is None else out)
+        run = stack.enter_context(Workers(workers, scheduler, bars))
         given = [Path(frame) for frame in ([frames] if isinstance(frames, str | os.PathLike) else frames)]
         maps = [x.path for x in (base, site.dem) if x and isinstance(x.path, Path)]
         outputs = Outputs(place, [MOSAIC] * mosaic, [*given, *maps])

@@ -8,8 +8,9 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,11 @@ class Workers:
 
     def in_threads[Result](self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
         """For reading and writing, which spend their time outside Python. The first error ends them."""
-        run = partial(_unordered, n_jobs=min(self.count, most), backend="threading")
-        results = dict(self._shown(stage, run(dict(enumerate(jobs))), 0, len(jobs)))
+        # After an error joblib would leave threads running, to write into a folder that is being removed.
+        with ThreadPoolExecutor(min(self.count, most)) as pool, closing(pool.map(call, jobs)) as done:
+            results = list(self._shown(stage, done, 0, len(jobs)))
         _return_freed_memory()
-        return [results[index] for index in range(len(jobs))]
+        return results
 
     def map[Result](self, stage: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         results = dict(self._shown(stage, self._run(dict(enumerate(jobs))), 0, len(jobs)))

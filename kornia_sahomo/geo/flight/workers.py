@@ -1,4 +1,4 @@
-"""Running each stage's jobs through joblib: in threads, in processes, or on a Dask cluster."""
+"""Running each stage's jobs in threads or, through joblib, in processes or on a Dask cluster."""
 
 import os
 import signal
@@ -6,7 +6,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from operator import call
 from typing import Any, Self
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
@@ -32,7 +34,9 @@ class Workers:
             raise InputError(f"the number of workers must be one or more, not {count}")
         self._count, self._bars, self._open = count or cpu_count(), bars, ExitStack()
         self._killed: type[Exception] = TerminatedWorkerError
-        self._config: dict[str, Any] = {"backend": "threading", "n_jobs": min(self._count, _MOST_THREADS)}
+        self._config: dict[str, Any] = {}
+        # After an error joblib would leave its threads running, to write into a folder that is being removed.
+        self._threads = ThreadPoolExecutor(min(self._count, _MOST_THREADS))
         if scheduler:
             require_extra("cluster", "distributed", "a cluster")
             from distributed import Client, KilledWorker
@@ -46,7 +50,7 @@ class Workers:
 
     @property
     def apart(self) -> bool:
-        return self._config["backend"] != "threading"
+        return bool(self._config)
 
     def expect(self, frames: int, pixels: int = 0) -> None:
         """Take processes, if there are enough frames to pay for each to start and to encode `pixels`."""
@@ -64,6 +68,7 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
         self._open.close()
 
     def __call__(self, stage: str, jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
@@ -71,11 +76,7 @@ class Workers:
         task, done, deaths = self._bars.add_task(stage, total=len(jobs), visible=len(jobs) > 1), 0, 0
         while done < len(jobs):
             try:
-                with parallel_config(
-                    **self._config if self.apart or len(jobs) > 1 else {"backend": "sequential"}
-                ):
-                    parallel = Parallel(return_as="generator", batch_size=1, max_nbytes=None)
-                for result in parallel(delayed(_call)(job) for job in jobs[done:]):
+                for result in self._results(jobs[done:]):
                     done, deaths = done + 1, 0
                     self._bars.advance(task)
                     yield result
@@ -86,9 +87,12 @@ class Workers:
                     ) from None
         self._bars.remove_task(task)
 
-
-def _call(job: Callable[[], Any]) -> Any:
-    return job()
+    def _results(self, jobs: Sequence[Callable[[], Any]]) -> Iterator[Any]:
+        if not self.apart:
+            return self._threads.map(call, jobs) if min(self._count, len(jobs)) > 1 else map(call, jobs)
+        with parallel_config(**self._config):
+            parallel = Parallel(return_as="generator", batch_size=1, max_nbytes=None)
+        return parallel(delayed(call)(job) for job in jobs)
 
 
 def _start(parent: int) -> None:

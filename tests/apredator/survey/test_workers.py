@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 from distributed import LocalCluster
 
+from tests.failing_jobs import failing_beside_a_writer
 from tp3d_apredator import InputError
 from tp3d_apredator.survey import workers
 from tp3d_apredator.survey.workers import Workers
@@ -42,3 +43,9 @@ def test_a_killed_dask_worker_changes_nothing(tmp_path):
 def test_a_malformed_scheduler_is_named():
     with pytest.raises(InputError, match="no Dask scheduler answers at nonsense://"):
         Workers(1, None, "nonsense://127.0.0.1")
+
+
+def test_no_thread_outlives_an_error(tmp_path):
+    with pytest.raises(ValueError, match="bad input"):
+        Workers(2, None).in_threads("reading", failing_beside_a_writer(tmp_path / "late"), 2)
+    assert (tmp_path / "late").exists()

@@ -11,6 +11,7 @@ from rich.progress import Progress
 from kornia_sahomo import locate
 from kornia_sahomo.geo import run as running
 from kornia_sahomo.geo.flight import match_frames, match_map, workers
+from tests.failing_jobs import failing_beside_a_writer
 from tests.sahomo.geo.flights import assert_same
 
 DOOMED = """
@@ -77,3 +78,12 @@ def test_a_stopped_run_resumes_where_it_was(flight, placed, tmp_path, monkeypatc
     ties = calls.count("_tie")
     assert_same(again(), placed[0])
     assert (calls.count("_tie"), calls.count("encode_products")) == (ties, 7)
+
+
+def test_no_thread_outlives_an_error(tmp_path):
+    with (
+        pytest.raises(ValueError, match="bad input"),
+        workers.Workers(2, None, Progress(disable=True)) as run,
+    ):
+        list(run("reading", failing_beside_a_writer(tmp_path / "late")))
+    assert (tmp_path / "late").exists()
