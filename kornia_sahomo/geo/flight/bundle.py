@@ -25,6 +25,8 @@ from kornia_sahomo.geo.flight.site import Site
 _MOST_STEPS, _SETTLED = 25, 3e-4  # the latter is a movement of the matches, as a share of a footprint
 _BROKEN = 0.03, 0.3  # an excess, and a usual gap, as shares of a footprint
 _UNMAPPED = 4.0  # m: the unevenness of the trees and buildings that a DEM may lack
+_UNEVEN = 0.02  # of a footprint: the ground's usual unevenness
+_ALIKE = 4  # ties side by side that err as one, on a field that has changed or in one shadow
 _SHARED = 0.25  # of a tie's error, which others have too: they are of one map, by one network
 
 
@@ -78,7 +80,7 @@ class _Problem:
         self.side = float(np.median(self.sides))
         # Matches are smoother than the ground, so a free relief would take the place of a DEM.
         self.most_uneven = _UNMAPPED + 0.1 * site.dem.cell if site.dem else np.inf
-        self.unevenness = min(0.02 * self.side, self.most_uneven)
+        self.unevenness = min(_UNEVEN * self.side, self.most_uneven)
         # Results lie on the DEM itself, so what it lacks must be local, or the cameras would rise with it.
         self.whitening = (
             sparse.eye_array(len(self.relief.keys), format="csr") if site.dem else self.relief.roughness()
@@ -241,9 +243,10 @@ class _Problem:
             solved = self.factors.solve(np.column_stack([-(self.jacobian.T @ residual), smooth.T @ signs]))
             self._move(solved[:, 0], limits)
             # MacKay's update again, with Hutchinson's estimate of how many heights the matches decide.
-            decided = max(0.0, np.vecdot(signs.T, (signs - smooth @ solved[:, 1:]).T).mean())
+            self.decided = max(0.0, np.vecdot(signs.T, (signs - smooth @ solved[:, 1:]).T).mean())
             squares = np.square(self.whitening @ self.relief.heights).sum() + (1e-3 * self.side) ** 2
-            before, self.unevenness = self.unevenness, min(np.sqrt(squares / (decided + 1)), self.most_uneven)
+            before = self.unevenness
+            self.unevenness = min(np.sqrt(squares / (self.decided + 1)), self.most_uneven)
             moved = np.percentile(np.abs(self.movement @ solved[:, 0]), 99) / self.side
             if count > 2 and moved < _SETTLED and abs(np.log(self.unevenness / before)) < 0.15:
                 break
@@ -269,9 +272,14 @@ class _Problem:
         return not self.intact.all()
 
     def finished(self) -> Block:
-        """Solving again for residuals that are pure noise draws samples of the posterior."""
+        """Solving again for residuals that are pure noise draws samples of the estimate's error."""
         block, random = self.block, np.random.default_rng(0)
-        draws = (random.standard_normal((self.jacobian.shape[0], SAMPLES // 6)) for _ in range(6))
+        deviations = np.ones((self.jacobian.shape[0], 1))
+        deviations[np.flatnonzero(self.tied.repeat(2))] = _ALIKE**0.5
+        # A lone frame decides few heights, so its ground may well be more uneven than it seems.
+        unseen = min(_UNEVEN * self.side, self.most_uneven) / np.sqrt(self.decided + 1)
+        deviations[-len(self.relief.keys) :] = np.hypot(1, unseen / self.unevenness)
+        draws = (random.normal(0, deviations, (len(deviations), SAMPLES // 6)) for _ in range(6))
         samples = self.factors.solve(np.hstack([self.jacobian.T @ x for x in draws]))
         heights = self.points[:, 2] - self.terrain - self.relief.at(self.points)
         noises = np.sqrt(np.linalg.eigvalsh(self.measured)[:, 0].clip(0))
