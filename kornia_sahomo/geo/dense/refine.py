@@ -101,11 +101,12 @@ def refine(
         return None
     descend = partial(_descend, fixed, moving, box, origin or guess, richest, parallax)
     found = descend(guess, steps, near=False)
-    # Coarse octaves see little but the rows of a crop or an orchard, and may settle a row out.
-    second = second_opinion(fixed, moving, rough, steps[-3]) if len(steps) > 2 else None
-    if second is None or (found and second.distance(found.warp) < 2 * steps[-3]):
+    # Among the rows of a crop, coarse octaves may settle a row out, and fine ones may slide along them.
+    second = second_opinion(fixed, moving, rough, steps[-3::2]) if len(steps) > 2 else None
+    if second is None or (found and second.allows(found.warp)):
         return found
-    return descend(second.warp.on, steps[-1:] * 2, near=True)
+    found = descend(second.warp.on, steps[-1:] * 2, near=True)
+    return found if found and second.allows(found.warp) else None
 
 
 def _descend(

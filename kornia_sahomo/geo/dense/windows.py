@@ -16,11 +16,12 @@ _SIDE, _AGREEING = 128, 5  # px of a window, and how many must agree to within o
 class Opinion(NamedTuple):
     warp: Warp
     points: np.ndarray  # (N, 2), the middles of the windows that hold it
+    step: int
 
-    def distance(self, other: Warp) -> float:
-        """The median at those points, in the fixed image's pixels."""
+    def allows(self, other: Warp) -> bool:
+        """Whether it is within two pixels of that octave, at most of those points."""
         gaps = np.hstack([(other.at(*x) - self.warp.at(*x))[..., 0] for x in self.points[..., None]])
-        return float(np.median(np.hypot(*np.linalg.solve(self.warp.jacobian, gaps))))
+        return bool(np.median(np.hypot(*np.linalg.solve(self.warp.jacobian, gaps))) < 2 * self.step)
 
 
 def _shift(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
@@ -34,9 +35,9 @@ def _shift(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
     return (np.mgrid[-1:2, -1:2][::-1] * weights).sum(axis=(1, 2)) / weights.sum() + peak - len(fixed) // 2
 
 
-def second_opinion(fixed: Octaves, moving: Octaves, rough: Warp, step: int) -> Opinion | None:
-    """`rough`, moved by the similarity that most windows of one octave agree on."""
-    box, ties = rough.grid.box, []
+def second_opinion(fixed: Octaves, moving: Octaves, rough: Warp, steps: list[int]) -> Opinion | None:
+    """`rough`, moved by the similarity that most windows agree on, in ever finer octaves while they do."""
+    box, step, ties = rough.grid.box, steps[0], []
     side = step * min(_SIDE, min(box.size) // step // 2)
     for x, y in product(*np.linspace(box[:2], np.subtract(box[2:], side), 3, dtype=int).T.tolist()):
         window = on_multiples(Box(x, y, x + side, y + side), step)
@@ -51,6 +52,6 @@ def second_opinion(fixed: Octaves, moving: Octaves, rough: Warp, step: int) -> O
     if agreeing.sum() < _AGREEING:
         return None
     shifts = turned(similarity[:, :2] - np.eye(2), rough.grid.nodes) + similarity[:, 2, None, None]
-    return Opinion(
-        Warp(rough.grid, rough.places + turned(rough.jacobian, shifts)), points[agreeing[:, 0] > 0]
-    )
+    warp = Warp(rough.grid, rough.places + turned(rough.jacobian, shifts))
+    finer = second_opinion(fixed, moving, warp, steps[1:]) if steps[1:] else None
+    return finer or Opinion(warp, points[agreeing[:, 0] > 0], step)

@@ -86,18 +86,27 @@ def test_unrelated_images_are_refused(raster, other):
     assert refined(raster, other) is None
 
 
-def test_an_orchard_is_not_placed_a_row_out(raster):
+def error_among_crops(raster, pattern):
+    """Or None, if they are refused. The plants' contrast is reversed between the bands, and the leaves' is not."""
     rng, (y, x) = np.random.default_rng(0), np.indices((600, 800))
     growth, leaves = (cv2.GaussianBlur(rng.normal(size=x.shape), (0, 0), sigma) for sigma in (2, 1))
-    crowns = 1 / (1 + np.exp(-4 * (np.sin(0.25 * x + 0.07 * y) + np.sin(0.25 * y - 0.07 * x) + growth)))
-    blue, infrared = (np.float32((100 + gain * crowns) * (1 + leaves / 3)) for gain in (-70, 100))
-    fixed, moving = (
-        Octaves(raster(blue)),
-        Octaves(raster(bent(infrared, lambda x, y: (y / 90 + 19, -37 - x / 90)))),
-    )
-    found = refine(fixed, moving, fixed.raster.whole, projective(np.eye(3)), parallax=True)
-    x, y = found.warp.places
-    assert np.median(np.hypot(*np.array([x + y / 90 + 19, y - 37 - x / 90]) - found.warp.grid.nodes)) < 0.2
+    plants = 1 / (1 + np.exp(-4 * (pattern(x + 0.28 * y, y - 0.28 * x) + growth)))
+    blue, infrared = (np.float32((100 + gain * plants) * (1 + leaves / 3)) for gain in (-70, 100))
+    fixed = Octaves(raster(blue))
+    moving = Octaves(raster(bent(infrared, lambda x, y: (y / 90 + 19, -37 - x / 90))))
+    if found := refine(fixed, moving, fixed.raster.whole, projective(np.eye(3)), parallax=True):
+        x, y = found.warp.places
+        return np.median(np.hypot(*np.array([x + y / 90 + 19, y - 37 - x / 90]) - found.warp.grid.nodes))
+
+
+def test_an_orchard_is_not_placed_a_row_out(raster):
+    assert error_among_crops(raster, lambda u, v: np.sin(u / 4) + np.sin(v / 4)) < 0.2
+
+
+@pytest.mark.parametrize("frequency", [0.6, 0.9])
+def test_fine_crop_rows_are_placed_or_refused_and_never_slid(raster, frequency):
+    error = error_among_crops(raster, lambda u, v: np.sin(frequency * u))
+    assert error is None or error < 1.5
 
 
 def test_a_field_stays_calm_over_a_wide_sea(raster):
