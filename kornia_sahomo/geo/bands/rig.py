@@ -11,6 +11,7 @@ import numpy as np
 from kornia_sahomo import geometry
 from kornia_sahomo.geo.dense.refine import Refined, best_of, refine, searched
 from kornia_sahomo.geo.dense.warp import Grid, Octaves, Warp, projective
+from kornia_sahomo.geo.earth import affine_between
 from kornia_sahomo.io.raster import Raster
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Rig:
         starts = [lent.on] if lent else map(projective, self._guesses(first, image, (moment.number, band)))
         found = best_of(refine(first, image, first.raster.whole, start, parallax=True) for start in starts)
         if found and found.share >= _WEAK:
-            warp = _completed(found, lent) if lent else found.warp
+            warp = _completed(found, lent)
             seen[moment] = warp.on(Grid.coarse(first.raster.whole))
             return Placement("aligned", warp, error=float(np.median(np.hypot(*found.after.T))))
         if lent:
@@ -78,13 +79,19 @@ class Rig:
             yield found
 
 
-def _completed(found: Refined, lent: Warp) -> Warp:
-    """Far from any tie point, as off a shore, a field strays, and the neighbours' alignment takes over."""
+def _completed(found: Refined, lent: Warp | None) -> Warp:
+    """Far from any tie point, as off a shore, a field strays. The neighbours' alignment takes over there.
+
+    Without neighbours, the affine map that is nearest at the tie points does.
+    """
     grid, own = found.warp
     bare = np.ones(own.shape[1:], np.uint8)
     columns, rows = ((found.points - grid.box[:2]) // grid.spacing).astype(int).T
     bare[rows, columns] = 0
-    gap = lent.on(grid).places - own
+    plain = (
+        lent.on if lent else projective(affine_between(*(x[:, rows, columns].T for x in (grid.nodes, own))))
+    )
+    gap = plain(grid).places - own
     gap -= np.median(gap[:, rows, columns], axis=1)[:, None, None]  # the camera may be higher or lower
     return Warp(grid, own + gap * (cv2.distanceTransform(bare, cv2.DIST_L2, 5) / _REACH - 1).clip(0, 1))
 

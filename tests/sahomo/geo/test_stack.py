@@ -157,6 +157,19 @@ def test_off_a_shore_the_neighbours_alignment_takes_over(tmp_path):
     assert coast.bands[1].status == "aligned" and errors(*places).max() < 1
 
 
+def test_off_a_shore_a_lone_capture_is_affine(tmp_path):
+    def lens(x, y):
+        return 6 + y / 100 + 2 * np.sin(y / 20) * np.sin(x * np.pi / 75) * (x < 150), x / 100 - 4
+
+    first, second = (np.where(np.arange(512) < 190, band(x), noise(len(x))) for x in ("red", "infrared"))
+    files = [write_raster(tmp_path / "first.tif", first)]
+    for name, ramp in zip("xy", ramps(), strict=True):
+        files.append(write_raster(tmp_path / f"{name}.tif", bent(np.dstack([second, ramp]), lens)))
+    places = read(stack(files, tmp_path / "out")[0].out)[[2, 4]]
+    places[..., :400] = np.ma.masked
+    assert errors(*places).max() < 1
+
+
 def test_a_band_that_cannot_be_aligned_is_named_and_left_empty(tmp_path):
     images = {"a": band("red")[:256], "blank": BLANK, "c": band("infrared")[:256]}
     files = [str(shoot(tmp_path / f"{name}.tif", image)) for name, image in images.items()]
