@@ -87,7 +87,7 @@ def test_unrelated_images_are_refused(raster, other):
 
 
 def error_among_crops(raster, pattern):
-    """Or None, if they are refused. The plants' contrast is reversed between the bands, and the leaves' is not."""
+    """Or None, if refused. The plants' contrast is reversed between the bands, and the leaves' is not."""
     rng, (y, x) = np.random.default_rng(0), np.indices((600, 800))
     growth, leaves = (cv2.GaussianBlur(rng.normal(size=x.shape), (0, 0), sigma) for sigma in (2, 1))
     plants = 1 / (1 + np.exp(-4 * (pattern(x + 0.28 * y, y - 0.28 * x) + growth)))
