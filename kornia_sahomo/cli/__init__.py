@@ -1,5 +1,7 @@
 """The `sahomo` command. Heavy imports wait inside the commands, so help and errors are quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -23,6 +25,7 @@ for command in (align, locate, coregister, stack, demo, train, calibrate, evalua
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # sweeping up torch's objects at exit is a fifth of a short run
     try:
         app()
     except (InputError, OSError) as error:
