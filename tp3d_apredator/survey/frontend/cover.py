@@ -13,10 +13,10 @@ from tp3d_apredator.survey.frontend.clouds import Clouds, halves, spacing_of, ti
 from tp3d_apredator.survey.ties import densest_half
 
 # Lengths are in the points' spacings.
-_REACH, _STEP = 3.2, 0.2
+_REACH, _STEP = 6.0, 0.2
 _WIDTH = 0.45  # Of the kernel. A narrower one would lay one scan pattern on the other.
 FLATTENING = 3.0  # The kernel is this many times wider than high.
-_LOPSIDED = 0.9  # A point whose neighbours' mean is further off lies at the other strip's edge.
+_LOPSIDED = 2.2  # A point whose neighbours' mean is further off lies at the other strip's edge.
 _PATCH_POINTS, _FEWEST_POINTS, _FEWEST_GROUND = 200, 150, 20
 _HALF_EFFICIENT = 3.0  # The densest half's middle is this many times less certain than a mean.
 _RIVAL = 0.8  # Of the peak's height. Scan patterns and rows of houses give several peaks.
