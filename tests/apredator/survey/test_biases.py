@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 from tests.apredator.survey.surveys import PLAN, SONAR, by_the_tables, error, save, simulated, track_of
 from tp3d_apredator import adjust
 from tp3d_apredator.data.surveys import Faults, ping_times
+from tp3d_apredator.survey.backend.biases import Term, judge
 from tp3d_apredator.survey.backend.solve import solve
 from tp3d_apredator.survey.corrections import DZ, ROLL, YAW
 from tp3d_apredator.survey.output import report
@@ -94,6 +95,21 @@ def test_a_patch_test_finds_pitch_heading_and_latency_on_steady_navigation(tmp_p
     solution = solve(*tied(tmp_path, STEADY, Faults(pitch=1.2, heading=-0.8, latency=0.7), 20), validate=True)
     found = {bias.name: bias.value for bias in solution.biases if bias.status == "applied"}
     assert found == pytest.approx({"pitch": 1.2, "heading": -0.8, "latency": 0.7}, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "status"),
+    [
+        ("refraction", (0.1, 0, 0), "applied"),
+        ("refraction", (0.022, 0, 0), "none found"),  # Over four deviations, but a fiftieth of the usual.
+        ("refraction", (0, 0.1, 0), "none found"),  # A shape with no size.
+        ("jumps", (0.3, -0.4), "applied"),
+        ("jumps", (0.04, 0), "none found"),
+    ],
+)
+def test_a_trace_is_not_taken_for_a_fault(name, values, status):
+    term = Term(name, "line", [], 1.0, "", 0.05)
+    assert judge([term], [np.array(values)], [np.full(len(values), 0.005)]) == [status]
 
 
 def test_pitch_cannot_be_told_from_latency_at_one_depth_and_speed(tmp_path):

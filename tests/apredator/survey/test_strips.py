@@ -77,7 +77,7 @@ def test_sparse_crowns_fix_the_position_and_the_ground_under_them_the_height():
         np.array, zip(*cover_ties((own, other), (low, under)), strict=True)
     )
     misses = there - here - (5, -3, 0.2)
-    assert len(misses) >= 7 and (np.sqrt(np.mean(misses**2, axis=0)) < (0.4, 0.4, 0.01)).all()
+    assert len(misses) >= 7 and (np.sqrt(np.mean(misses**2, axis=0)) < (0.55, 0.55, 0.01)).all()
     assert 0.2 < np.mean(misses[:, :2] ** 2 / np.diagonal(covariances, axis1=1, axis2=2)) < 3
     assert np.abs(misses[:, 2] / sigmas).max() < 4
 

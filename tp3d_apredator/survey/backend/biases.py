@@ -1,6 +1,7 @@
 """The systematic errors that are solved for with the drift, and which of them the ties determine."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,9 @@ APPLIED, NONE_FOUND, UNDETERMINED, OFF = "applied", "none found", "not determine
 _ANGLE, _LATENCY = np.radians(1.0), 0.5
 # In swath widths: at the edge, of the curve's shape, and of its change with depth.
 _CURVE = np.array([0.005, 0.001, 0.002])
-_SIGNIFICANT, _LIKELY = 4.0, 2.0  # Deviations.
+MATTERS = 8.0  # Log evidence.
+_LEAST_JUMP = 0.003  # In swath widths. A smaller step is a bend of the drift.
+_LIKELY = 2.0  # Deviations.
 _KNOWN, _MEASURED = 0.3, 0.15  # Shares of the expected deviation: to apply a term, and to rule it out.
 _ALIKE = 0.5  # The correlation from which one term is named as the rival of another.
 
@@ -102,15 +105,24 @@ def vertical_terms(track: Track, is_free: np.ndarray) -> list[Term]:
 
 def judge(terms: list[Term], values: list[np.ndarray], sigmas: list[np.ndarray]) -> list[str]:
     """Each term's status."""
+    is_clear = list(map(_is_clear, terms, values, sigmas, strict=True))
     scores = [np.max((np.abs(v) / s * (s < _KNOWN))[:2]) for v, s in zip(values, sigmas, strict=True)]
     # Once one line is clearly refracted, it is no surprise that another is.
-    evident = {term.name for term, score in zip(terms, scores, strict=True) if score > _SIGNIFICANT}
+    evident = {term.name for term in compress(terms, is_clear)} - {"jumps"}
     return [
         APPLIED
-        if not term.name or score > (_LIKELY if term.name in evident - {"jumps"} else _SIGNIFICANT)
+        if not term.name or clear or (term.name in evident and score > _LIKELY)
         else (NONE_FOUND if _headline(term, sigma) < _MEASURED else UNDETERMINED)
-        for term, score, sigma in zip(terms, scores, sigmas, strict=True)
+        for term, clear, score, sigma in zip(terms, is_clear, scores, sigmas, strict=True)
     ]
+
+
+def _is_clear(term: Term, values: np.ndarray, sigmas: np.ndarray) -> bool:
+    """By the Savage-Dickey ratio, which doubts an error that is far smaller than is usual for its kind."""
+    count = 2 if term.name == "jumps" else 1
+    odds = ((values / sigmas) ** 2 / 2 + np.log(sigmas))[:count][sigmas[:count] < _KNOWN]
+    is_slight = term.name == "jumps" and _headline(term, values) * term.reach < _LEAST_JUMP
+    return bool((odds > MATTERS).any() and not is_slight)
 
 
 def describe(term: Term, values: np.ndarray, sigmas: np.ndarray, status: str, rivals: str) -> Bias:

@@ -18,7 +18,6 @@ from tp3d_apredator.survey.track import Track
 _FOLDS = 5
 _NOTICEABLE = 3.0  # Drift is plain if the offsets' mean square is this many times what the fit leaves,
 _FORESEEN = 0.7  # and borne out if it leaves this share of that of the ties left out.
-_MATTERS = 8.0  # Log evidence.
 _CHANGED = 3.5  # Deviations from the offset that is expected against a reference.
 _FRINGE = 9  # A tie and those around it.
 _NIL = 1e-9  # The deviation of an unknown that is switched off.
@@ -105,7 +104,7 @@ class Problem:
             self.weights @ self.graph.squares(m, self.prior) for m in (unmoved, misses, fit.misses)
         )
         gain = fit.evidence - self.graph.fit(still, self.weights).evidence
-        is_plain = before > _NOTICEABLE * inside and gain > _MATTERS
+        is_plain = before > _NOTICEABLE * inside and gain > biases.MATTERS
         if count < 2 * _FOLDS:  # Too few pairs to leave some out, so the check soundings must decide.
             drifts = gain > 0
         else:  # Splines can chase an error across the swath, but not foresee it.
@@ -155,7 +154,7 @@ class Problem:
         ]
         estimates = [fit.values[own] for own in self.of_term]
         statuses = biases.judge(self.terms, estimates, sigmas)
-        matters = self._keep(statuses, APPLIED, UNDETERMINED) > self._keep(statuses, APPLIED) + _MATTERS
+        matters = self._keep(statuses, APPLIED, UNDETERMINED) > self._keep(statuses, APPLIED) + biases.MATTERS
         if matters and self.is_vertical:  # They stay in the solve, or the tide would be blamed for them.
             self._keep(statuses, APPLIED, UNDETERMINED)
         elif matters:  # Whatever their cause, they are errors of position, which the drift can take up.
