@@ -1,6 +1,5 @@
 """The ``apredator`` command. Exit status: 0 done, 1 no trustworthy answer, 2 bad input."""
 
-import atexit
 import gc
 import json
 import sys
@@ -236,9 +235,8 @@ def _report(result: Registration, as_json: bool) -> None:
 
 
 def main() -> None:
-    # Collecting garbage among torch's import-time objects is a third of a short run, half of it at exit.
+    # Collecting garbage among torch's import-time objects is a fifth of a short run.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

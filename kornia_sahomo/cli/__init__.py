@@ -1,7 +1,5 @@
 """The `sahomo` command. Heavy imports wait inside the commands, so help and errors are quick."""
 
-import atexit
-import gc
 import sys
 
 import typer
@@ -25,7 +23,6 @@ for command in (align, locate, coregister, stack, demo, train, calibrate, evalua
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # sweeping up torch's objects at exit is a fifth of a short run
     try:
         app()
     except (InputError, OSError) as error:
