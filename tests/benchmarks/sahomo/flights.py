@@ -2,6 +2,7 @@
 
 python -m tests.benchmarks.sahomo.flights real DATA [SITE...]         the captures in DATA/flights
 python -m tests.benchmarks.sahomo.flights simulated DATA FOLDER [KIND...]
+python -m tests.benchmarks.sahomo.flights alone DATA FOLDER           frames without their neighbours
 python -m tests.benchmarks.sahomo.flights scale FOLDER [COUNT...]     time and memory of the command
 """
 
@@ -181,6 +182,19 @@ def simulated(data, folder, *kinds):
     for kind in kinds or KINDS:
         rows += compare(kind, *flown(data, Path(folder, kind), kind), YEARS_APART * (KINDS[kind][2] != 2019))
     report(rows)
+
+
+def alone(data, folder):
+    """Every second frame of two flights over changed ground, each by itself."""
+    ratios = []
+    for kind in ("tagged", "no tags"):
+        frames, reference, dem, truths = flown(data, Path(folder, kind), kind)
+        for path, truth, terrain in ((*x, y) for x in zip(frames, truths, strict=True) for y in (dem, None)):
+            if int(path.stem[-1]) % 2 == 0 and (found := locate(path, reference, dem=terrain)[0]):
+                corners = errors_of(found, truth, path, reference)["corners"]
+                ratios.append(np.array([corners, corners - YEARS_APART]) / found.error_m)
+    plain, beyond = np.transpose(ratios)
+    print(f"{len(plain)} placed, median ratio {np.median(plain):.2f}, worst {np.sort(beyond)[-3:].round(2)}")
 
 
 def make(folder, count):
