@@ -15,7 +15,7 @@ import numpy as np
 import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
 
 from kornia_sahomo import geometry
 from kornia_sahomo.errors import InputError
@@ -75,8 +75,16 @@ def reading(path: Path | Url) -> Iterator[None]:
         raise InputError(f"{str(path)!a} cannot be opened, as GDAL takes only names in UTF-8") from error
 
 
-def _opened(path: Path | Url) -> rasterio.DatasetReader:
+@contextmanager
+def unwarned() -> Iterator[None]:
+    """Of what is allowed for. Put it around a pool too, whose threads would undo one another's."""
     with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        warnings.simplefilter("ignore", NodataShadowWarning)
+        yield
+
+
+def _opened(path: Path | Url) -> rasterio.DatasetReader:
+    with unwarned():
         if isinstance(path, Url):  # other formats, such as VRT, could name further addresses
             return rasterio.open(f"/vsicurl/{path.address}", driver="GTiff")
         return rasterio.open(path)
@@ -188,7 +196,7 @@ class Raster:
         """The chosen bands, or a palette's colours, and where they are in no gap if there may be gaps."""
         values, conditions = self.read_bands(self.bands, box), []
         if self._masked:
-            with reading(self.path):
+            with reading(self.path), unwarned():
                 shown = self.dataset.read_masks(self.bands, window=box.window)
             # Among 256 levels, one band takes the nodata value by chance.
             conditions.append(shown.any(axis=0) if values.itemsize == 1 else shown.all(axis=0))

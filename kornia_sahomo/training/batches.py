@@ -19,6 +19,7 @@ from kornia_sahomo.data.pairs import PairShape, as_retrieved, draw_homography, p
 from kornia_sahomo.data.sources import Source
 from kornia_sahomo.evaluation.protocol import make_pairs
 from kornia_sahomo.grey import luma
+from kornia_sahomo.io.raster import unwarned
 from kornia_sahomo.models.descriptor import TURN_STEP, ZOOM_STEP
 from kornia_sahomo.models.fitting import resample
 from kornia_sahomo.pyramid import LONGEST_STEP, Pyramid
@@ -99,7 +100,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, sources: list[Source], recipe: Recipe) -> None:
         self.recipe = recipe
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with unwarned(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self.scenes = list(pool.map(load_scene, sources))
             # Or thousands of small tiles in one folder would crowd out the photos.
             sides = np.array([scene.visible.side for scene in self.scenes])

@@ -1,7 +1,6 @@
 """Stacking a capture or a flight, and writing the results."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-from rasterio.errors import NotGeoreferencedWarning
 from threadpoolctl import threadpool_limits
 
 from kornia_sahomo.errors import InputError
@@ -21,7 +19,7 @@ from kornia_sahomo.geo.bands.tiff import Layer, band_name, encode_stack
 from kornia_sahomo.geo.dense.resample import read_values, resampled
 from kornia_sahomo.geo.dense.warp import Octaves
 from kornia_sahomo.io.outputs import Outputs
-from kornia_sahomo.io.raster import Raster
+from kornia_sahomo.io.raster import Raster, unwarned
 
 if TYPE_CHECKING:
     from kornia_sahomo.sahomo import SAHomo
@@ -50,7 +48,7 @@ def stack(
     folder = None if out is None else Outputs(Path(out), [f"{x.name}.tif" for x in captures], inputs)
     results, rig, alone = dict[int, Stack](), Rig(model), len(captures) == 1
     with (
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        unwarned(),
         threadpool_limits(1, "blas"),  # its products are small, and its threads wait by spinning
         # `threads.in_parallel` would import torch, which takes longer than a capture does.
         ThreadPoolExecutor(min(cv2.getNumThreads(), _MOST_THREADS)) as pool,

@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -14,11 +13,11 @@ from typing import Any, Self
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
 from joblib.externals.loky.process_executor import TerminatedWorkerError
-from rasterio.errors import NotGeoreferencedWarning
 from rich.progress import Progress
 from threadpoolctl import threadpool_limits
 
 from kornia_sahomo.errors import InputError, require_extra
+from kornia_sahomo.io.raster import unwarned
 
 _FRAMES_A_PROCESS = 24  # fewer are placed sooner than a process imports torch
 _PIXELS_A_FRAME = 2_000_000  # of a reference, which take as long to encode as a frame does to place
@@ -63,8 +62,7 @@ class Workers:
     def __enter__(self) -> Self:
         # The matrices are small, and a sum that is split among threads depends on their number.
         self._open.enter_context(threadpool_limits(1, "blas"))
-        # Threads that each silence it put back one another's filters.
-        self._open.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
+        self._open.enter_context(unwarned())
         return self
 
     def __exit__(self, *_: object) -> None:
