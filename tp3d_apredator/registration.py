@@ -1,6 +1,7 @@
 """``register``: two clouds of soundings in, a trustworthy rigid motion or a reason out."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.cleaning import bulk, check_projected, drop_strays
+from tp3d_apredator.geometry.pyramid import TooSparse
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.transforms import move, yaw_of
 from tp3d_apredator.io.points import Cloud, as_pair
@@ -168,7 +170,8 @@ def attempts(
     if min(map(len, clouds)) < MIN_SOUNDINGS:
         raise TooFarApart
     for view in views(clouds, middle, dof):
-        yield view, search(model, view.clouds, _window(view, middle, reach, turn), dof)
+        with suppress(TooSparse):
+            yield view, search(model, view.clouds, _window(view, middle, reach, turn), dof)
 
 
 def _refusal(view: View, verdict: Verdict) -> Registration:

@@ -219,6 +219,13 @@ def test_clouds_with_no_area_are_refused(source, reason):
     assert reason in register(source, TARGET, max_yaw=5).reason
 
 
+@pytest.mark.parametrize(("width", "count"), [(4.8, 843), (8, 535), (10.2, 385)])
+def test_a_strip_that_a_coarser_grid_would_lose_is_placed(width, count):
+    strip = survey(count=count, size=(width, 220))
+    result = register(strip, survey(count=3000, size=(60, 220)), 30, 10)
+    assert result and np.hypot(*result.shift[:2]) < 1
+
+
 def test_depths_against_heights_are_named_even_where_crests_fit_troughs():
     assert "negate z" in register(SOURCE * (1, 1, -1), TARGET, max_yaw=5).reason
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from tp3d_apredator.config import APredatorConfig
+from tp3d_apredator.errors import InputError
 from tp3d_apredator.geometry.neighbours import keep_nearest, radius_neighbours
 from tp3d_apredator.geometry.surface import HEIGHT, LEVERAGE, SLOPE_X, SLOPE_Y, Surface, fit_surface, smooth
 from tp3d_apredator.geometry.transforms import rigid
@@ -49,6 +50,10 @@ class Pyramid(HeteroData):
         return turned
 
 
+class TooSparse(InputError):
+    """A cloud leaves the network no node."""
+
+
 def build_pyramid(source: np.ndarray, target: np.ndarray, config: APredatorConfig) -> Pyramid:
     """Prepare two (N, 3) clouds, in the units of ``config.voxel``."""
     if config.inputs == "surface":
@@ -57,7 +62,7 @@ def build_pyramid(source: np.ndarray, target: np.ndarray, config: APredatorConfi
     else:
         clouds = [voxel_means(cloud, config.voxel)[0] for cloud in (source, target)]
     if not all(len(cloud) for cloud in clouds):
-        raise ValueError(f"a cloud is too sparse for voxels of {config.voxel}")
+        raise TooSparse(f"a cloud is too narrow or too sparse for voxels of {config.voxel}")
     points = np.concatenate(clouds)
     if config.inputs == "surface":
         slopes, scalars, steepness = _surface_features(surfaces)

@@ -1,12 +1,13 @@
 """The motions worth refining: the network's, by describing, matching and voting; failing those, a grid's."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
 
 from tp3d_apredator.geometry.correlation import correlate, peaks
-from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
+from tp3d_apredator.geometry.pyramid import Pyramid, TooSparse, build_pyramid
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y, fit_surface, rises_above
 from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.models.apredator import APredator, Description
@@ -56,10 +57,13 @@ def propose(
         return [description._replace(points=description.points * zoom) for description in described]
 
     if steers or count == 1:
-        coarse = build_pyramid(pair.narrow[0].nodes / _GLANCE, target.nodes / _GLANCE, model.config)
-        own, other = describe(coarse, 0.0, _GLANCE)
-        matches = match_turned(model, own, other, turns, rng) if steers else match(own, other, rng, _GLANCED)
-        yield True, vote(matches, 0.0, window.yaw_reach)
+        with suppress(TooSparse):  # A narrow strip vanishes on the coarser grid.
+            coarse = build_pyramid(pair.narrow[0].nodes / _GLANCE, target.nodes / _GLANCE, model.config)
+            own, other = describe(coarse, 0.0, _GLANCE)
+            found = (
+                match_turned(model, own, other, turns, rng) if steers else match(own, other, rng, _GLANCED)
+            )
+            yield True, vote(found, 0.0, window.yaw_reach)
     pyramid = build_pyramid(*pair.clouds, model.config)
     described = (describe(pyramid, turn) for turn in turns)
     if steers:
