@@ -25,7 +25,7 @@ _COARSEST_CELLS, _FINEST_CELLS = 64, 224  # px, for one picture and for the fini
 _SAME_PICTURE = 0.02  # an unlikeness
 # The blocks' sides, and steps small enough to stop at, in px: for judging a place, and for the finish.
 _COARSE, _FINE = (288, 0.15), (800, 0.03)
-_FINISHING_PASSES, _GRADIENT_STEPS = 3, 3
+_CREEPING_PASSES, _FINISHING_PASSES, _GRADIENT_STEPS = 10, 3, 3
 
 
 def _constrained(hypothesis: Hypothesis, motion: Motion) -> Hypothesis:
@@ -103,9 +103,23 @@ def refine(network: Network, proposal: Hypothesis, motion: Motion) -> Hypothesis
     return replace(hypothesis, confirmed=1.0 if exact else confirmed(network, hypothesis))
 
 
+def settle(network: Network, hypothesis: Hypothesis, motion: Motion) -> Hypothesis:
+    """Among trees and shadows IHERM creeps, and the passes that judge a place end once its middle fits."""
+    for _pass in range(_CREEPING_PASSES):
+        if not (moved := _constrained(measure_cells(network, hypothesis, 96), motion)):
+            break
+        hypothesis, step = moved, moved.distance(hypothesis.homography) * 96
+        if step < _SETTLED / 4:
+            break
+    return hypothesis
+
+
 def finish(network: Network, hypothesis: Hypothesis, motion: Motion) -> tuple[Hypothesis, Fit | None]:
     """Blocks and cells together, up the octaves to the coarser image's own pixels or about a megapixel."""
-    same = hypothesis.blocks and hypothesis.blocks.alike and hypothesis.blocks.unlikeness < _SAME_PICTURE
+    assert hypothesis.blocks
+    same = hypothesis.blocks.alike and hypothesis.blocks.unlikeness < _SAME_PICTURE
+    if not hypothesis.blocks.alike:
+        hypothesis = settle(network, hypothesis, motion)
     # Along an edge the cells pull towards where they were measured, so they are measured until it is still.
     for _pass in range(0 if same else _FINISHING_PASSES):
         start = measure_cells(network, hypothesis, _FINEST_CELLS).at(hypothesis.homography)

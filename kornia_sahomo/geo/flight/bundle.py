@@ -276,8 +276,8 @@ class _Problem:
         block, random = self.block, np.random.default_rng(0)
         deviations = np.ones((self.jacobian.shape[0], 1))
         deviations[np.flatnonzero(self.tied.repeat(2))] = _ALIKE**0.5
-        # A lone frame decides few heights, so its ground may well be more uneven than it seems.
-        unseen = min(_UNEVEN * self.side, self.most_uneven) / np.sqrt(self.decided + 1)
+        # Without links few heights are measured, so the ground may well be more uneven than it seems.
+        unseen = min(_UNEVEN * self.side, self.most_uneven) / np.sqrt(self.decided + (~self.tied).sum() + 1)
         deviations[-len(self.relief.keys) :] = np.hypot(1, unseen / self.unevenness)
         draws = (random.normal(0, deviations, (len(deviations), SAMPLES // 6)) for _ in range(6))
         samples = self.factors.solve(np.hstack([self.jacobian.T @ x for x in draws]))

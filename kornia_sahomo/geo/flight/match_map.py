@@ -26,7 +26,7 @@ from kornia_sahomo.search.decide import AMBIGUOUS, choose
 from kornia_sahomo.search.hypothesis import GOOD, Hypothesis
 from kornia_sahomo.search.iherm import measure_cells
 from kornia_sahomo.search.matches import Matches
-from kornia_sahomo.search.refine import refine
+from kornia_sahomo.search.refine import refine, settle
 from kornia_sahomo.search.score import score
 from kornia_sahomo.threads import by_tasks
 
@@ -34,7 +34,6 @@ from kornia_sahomo.threads import by_tasks
 GUESS, NEARBY, ANYWHERE, TILTED, SETTLED = range(5)
 _APART, _LEAST_BINS = 30, 6  # px of a view over which IHERM's cells share their errors; along each side
 _COARSE, _FINE = 128, 384  # px across the views
-_SETTLING, _LEAST_STEP, _MOST_PASSES = 96, 0.15, 10  # px across the view; px of it
 _SEARCHED = 448  # px across the view that is searched for
 _USUAL_TILT = 35  # degrees towards the top of the frame; the search bridges about 15 either way
 _UPRIGHT = 0.96  # the cosine of a tilt that the search overlooks
@@ -128,7 +127,8 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
         }
     else:
         chance = choose(site.search.model.calibration, list(verdict.ranked)).result.probability
-        place = _settled(site, place)
+        with site.search.inference():
+            place = settle(site.search.model, place, "homography")
     assert place.cells
     cells = place.cells.mapped(np.linalg.inv(picture_from_query), np.eye(3))
     return Fix(
@@ -140,18 +140,6 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
         ties=_pooled([cells], to_frame or (lambda x: x), size, place.cells_side),
         **flat,
     )
-
-
-def _settled(site: Site, place: Hypothesis) -> Hypothesis:
-    """Among trees and shadows IHERM creeps, and the search leaves it wherever the middle fits."""
-    with site.search.inference():
-        for _ in range(_MOST_PASSES):
-            if not (moved := measure_cells(site.search.model, place, _SETTLING)):
-                break
-            place, step = moved, moved.distance(place.homography) * _SETTLING
-            if step < _LEAST_STEP:
-                break
-    return place
 
 
 def _misfit(place: Hypothesis) -> float:
