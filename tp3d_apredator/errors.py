@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, array or option cannot be used. The message is one line for the user."""
 
 
+class TooSparse(InputError):
+    """A cloud gives no surface on some grid. A search goes on with its others."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tp3d_apredator.errors import InputError
+from tp3d_apredator.errors import InputError, TooSparse
 from tp3d_apredator.geometry.cleaning import bulk, check_projected, drop_strays
-from tp3d_apredator.geometry.pyramid import TooSparse
 from tp3d_apredator.geometry.scale import covers_an_area
 from tp3d_apredator.geometry.transforms import move, yaw_of
 from tp3d_apredator.io.points import Cloud, as_pair

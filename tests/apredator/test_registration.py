@@ -10,9 +10,11 @@ from tests.apredator.seabeds import disjoint_dunes, dunes, hills, rolled_plain, 
 from tp3d_apredator import APredator, APredatorConfig, InputError, register
 from tp3d_apredator.data.simulator import Clutter
 from tp3d_apredator.data.terrain import basin_terrain, dune_terrain, sand_wave_terrain
+from tp3d_apredator.errors import TooSparse
 from tp3d_apredator.evaluation.cases import find_cases, terrain_cases
 from tp3d_apredator.evaluation.scoring import inlier_ratio, registration_method, score
 from tp3d_apredator.geometry.transforms import move, rigid
+from tp3d_apredator.pose.seabed import model_seabed
 
 SOURCE, TARGET = survey(), survey(west=60)
 
@@ -224,6 +226,37 @@ def test_a_strip_that_a_coarser_grid_would_lose_is_placed(width, count):
     strip = survey(count=count, size=(width, 220))
     result = register(strip, survey(count=3000, size=(60, 220)), 30, 10)
     assert result and np.hypot(*result.shift[:2]) < 1
+
+
+def odd_cloud(rng):
+    """Of any shape, and level, gridded, in two parts, cluttered, terraced, striped or faint."""
+    count, *size = np.exp(rng.uniform(np.log((200, 3, 60)), np.log((4000, 200, 300))))
+    x, y, z = survey(count=int(count), size=size, west=rng.uniform(0, 20)).T
+    step = np.exp(rng.uniform(0, 3))
+    kinds = [
+        (x, y, z),
+        (x, y, 0 * z - 20),
+        (x // step * step, y // step * step, z),
+        (x + 300 * step * (y > y.mean()), y, z),
+        (x, y, z + rng.uniform(0, 40, len(z)) * (rng.random(len(z)) < rng.random())),
+        (x, y, z // 5 * 5),
+        (x, y // step * step, z),
+        (x, y, z / step**2),
+    ]
+    return np.column_stack(kinds[rng.integers(len(kinds))])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_clouds_get_an_answer_or_a_reason():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        result = register(odd_cloud(rng) + 5000, odd_cloud(rng) + 5000, 30, 10, dof=4 + seed % 2 * 2)
+        assert np.isfinite(result.covariance).all() if result else result.reason
+
+
+def test_a_cloud_with_no_surface_is_too_sparse():
+    with pytest.raises(TooSparse):
+        model_seabed(SOURCE[:5], 3.0)
 
 
 def test_depths_against_heights_are_named_even_where_crests_fit_troughs():

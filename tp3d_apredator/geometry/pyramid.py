@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from tp3d_apredator.config import APredatorConfig
-from tp3d_apredator.errors import InputError
+from tp3d_apredator.errors import TooSparse
 from tp3d_apredator.geometry.neighbours import keep_nearest, radius_neighbours
 from tp3d_apredator.geometry.surface import HEIGHT, LEVERAGE, SLOPE_X, SLOPE_Y, Surface, fit_surface, smooth
 from tp3d_apredator.geometry.transforms import rigid
@@ -48,10 +48,6 @@ class Pyramid(HeteroData):
         source, target = finest.slopes.split(finest.sizes.tolist())
         finest.slopes = torch.cat([source @ turn[:2, :2].T.float(), target])
         return turned
-
-
-class TooSparse(InputError):
-    """A cloud leaves the network no node."""
 
 
 def build_pyramid(source: np.ndarray, target: np.ndarray, config: APredatorConfig) -> Pyramid:

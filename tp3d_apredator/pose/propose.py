@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from tp3d_apredator.errors import TooSparse
 from tp3d_apredator.geometry.correlation import correlate, peaks
-from tp3d_apredator.geometry.pyramid import Pyramid, TooSparse, build_pyramid
+from tp3d_apredator.geometry.pyramid import Pyramid, build_pyramid
 from tp3d_apredator.geometry.surface import SLOPE_X, SLOPE_Y, fit_surface, rises_above
 from tp3d_apredator.geometry.transforms import move, rigid
 from tp3d_apredator.models.apredator import APredator, Description

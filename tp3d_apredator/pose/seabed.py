@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tp3d_apredator.errors import TooSparse
 from tp3d_apredator.geometry.correlation import Repeats, find_repeats
 from tp3d_apredator.geometry.surface import (
     HEIGHT,
@@ -49,7 +50,8 @@ def model_seabed(points: np.ndarray, cell: float) -> Seabed:
     surface = fit_surface(points, cell)
     nodes, covered = surface.nodes(), surface.covered
     fitted = planes_at(surface, points)
-    on_surface = ~np.isnan(fitted[:, HEIGHT])
+    if not (on_surface := ~np.isnan(fitted[:, HEIGHT])).any():
+        raise TooSparse("a cloud is too narrow or too sparse to show a surface")
     points, fitted = points[on_surface], fitted[on_surface]
     # A sounding pulls the surface towards itself, which hides part of its error.
     squares = (points[:, 2] - fitted[:, HEIGHT]) ** 2 / (1 - np.minimum(1.5 * fitted[:, LEVERAGE], 0.7))

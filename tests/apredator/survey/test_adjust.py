@@ -19,6 +19,8 @@ from tp3d_apredator.cli import app
 from tp3d_apredator.geometry.surface import fit_surface
 from tp3d_apredator.io.points import read_points
 from tp3d_apredator.survey.frontend import ties as tying
+from tp3d_apredator.survey.mosaic import Grid, Mosaic
+from tp3d_apredator.survey.output.maps import draw_relief
 
 RECORDED, TRUTHS = simulated()
 NAMES = ("a.csv", "b.xyz", "c.npz", "d.npy", "=<b>far$.npy")
@@ -269,3 +271,8 @@ def test_one_sounding_is_named(tmp_path):
 def test_a_refused_survey_is_false(tmp_path):
     result = adjust(save(tmp_path, [RECORDED[0][:60]]), tmp_path / "out", workers=1)
     assert not result and "no two passes overlap" in result.reason
+
+
+def test_a_map_that_is_one_cell_wide_is_drawn():
+    mosaic = Mosaic(Grid(np.zeros(2, int), (1, 5), 30.0), *[np.arange(5.0)[None]] * 2)
+    assert draw_relief(mosaic, mosaic).axes[0].images[0].get_array().size == 5 * 4

@@ -25,7 +25,8 @@ def draw_relief(before: Mosaic, after: Mosaic) -> Figure:
     layers = [mosaic.heights for mosaic in (before, after)]
     low, high = _quantiles(layers[1], (0.01, 0.99))
     colours = ScalarMappable(Normalize(low, high), "viridis")
-    slopes = [np.subtract(*np.gradient(layer)) for layer in layers]  # Lit from the north-west.
+    # Lit from the north-west. The padding is for a map that is one cell wide.
+    slopes = [np.subtract(*np.gradient(np.pad(layer, 1, "edge")))[1:-1, 1:-1] for layer in layers]
     steep = _quantiles(np.abs(slopes[1]), (0.9,))[0] or 1.0
     for axes, layer, slope in zip(panels, layers, slopes, strict=True):
         image = colours.to_rgba(layer)
