@@ -1,9 +1,11 @@
 """`stack` beside pyramid ECC: python -m tests.benchmarks.sahomo.bands DATA FOLDER."""
 
+import shutil
 import sys
 import time
 import warnings
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -80,6 +82,11 @@ def main(data, folder):
             medians = [round(float(np.median(x[x[:, 1] > 0.5, 0])), 2) for x in tiles]
             print("  NCC over 0.5:", summary(lengths[peaks > 0.5]), medians)
     save("bands", rows)
+    (flight := folder / "flight").mkdir(exist_ok=True)
+    for capture, file in product(range(30), (data / "bands/rededge").glob("*.tif")):
+        shutil.copyfile(file, flight / f"IMG_{capture:04}{file.name[-6:]}")
+    seconds, memory, _ = run(SAHOMO, "stack", flight, "--out", folder / "stacks")
+    print(f"thirty copies of the RedEdge capture: command {seconds:.1f} s, {memory:.2f} GB")
 
 
 if __name__ == "__main__":

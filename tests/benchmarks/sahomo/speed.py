@@ -113,6 +113,7 @@ def main():
         if label != "`SAHomo`" or name.startswith("photos")
     ]
     rows += [*batch_rows(model, photos[::3][:8]), *command_rows("768 px", photos[0])]
+    rows += command_rows("24 megapixels", sets["photos, 24 megapixels"][0])
     ROWS.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(rows).to_csv(ROWS / "speed.csv", index=False, float_format="%.4g")
 
