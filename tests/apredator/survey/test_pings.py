@@ -56,6 +56,12 @@ def test_a_gap_in_a_straight_line_does_not_end_its_leg(tmp_path):
     assert len(track.legs) == 1 and track.along[-1] == pytest.approx(640, rel=0.03)
 
 
+def test_the_drift_goes_on_through_all_of_a_gap_whichever_way_the_pings_face(tmp_path):
+    ping, beam = np.meshgrid(np.r_[:70, 140:210], np.arange(-40.0, 41), indexing="ij")
+    track = track_of(save(tmp_path, [np.dstack([3 * ping + 2 * beam, beam, 0 * beam - 50]) + 1000]))
+    assert len(track.legs) == 1 and np.diff(track.along).max() == pytest.approx(213, rel=0.03)
+
+
 @pytest.mark.parametrize(("starts", "order"), [((900, 0, 300), [1, 2, 0]), ((2, 0, 1), [0, 1, 2])])
 def test_files_go_by_time_if_they_share_a_clock(tmp_path, starts, order):
     paths = [tmp_path / f"{index}.npz" for index in range(3)]

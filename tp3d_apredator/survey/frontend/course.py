@@ -49,7 +49,8 @@ def find_course(pings: Pings, vessel: VesselTrack | None, may_be_afloat: bool) -
         ahead = vessel.ahead
     moves = np.diff(track, axis=0, prepend=track[:1])
     # The middle of a swath that the shore cuts short also moves sideways, which is no advance.
-    advances = np.maximum(np.abs(np.sum(moves * ahead, axis=1)), 0.3 * np.hypot(*moves.T)) * ~starts
+    shares = np.where(np.isin(np.arange(count), cuts), 1, 0.3)  # But the drift goes on through all of a gap.
+    advances = np.maximum(np.abs(np.sum(moves * ahead, axis=1)), shares * np.hypot(*moves.T)) * ~starts
 
     depth = np.median(np.abs(seabed))
     is_afloat = may_be_afloat and _SHIPS_FANS[0] * depth < width / 2 < _SHIPS_FANS[1] * depth
