@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.progress import track
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax, softmax
 from scipy.stats import logistic
 from torch.nn.utils.rnn import pad_sequence
 
@@ -128,6 +128,20 @@ def _fit_odds(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     return replace(start, intercepts=dict(zip(QUESTIONS, rises.tolist(), strict=False)), log_odds=curves)
 
 
+def _fit_least_prior(start: Calibration, outcomes: list[Outcome]) -> Calibration:
+    """On maps, which have more places than retrieval passes on."""
+    maps = [x for x in outcomes if x.kind == "map" and x.priors]
+
+    def loss(prior: float) -> float:
+        total = ((prior - start.least_prior) / _ODDS_DEVIATION) ** 2 / 2
+        for x in maps:
+            chances = softmax([0, *(start.log_odds_of(values, prior) for values in x.measurements)])
+            total -= np.log(chances @ [not any(x.right), *x.right] + _MISLABELLED)
+        return total
+
+    return replace(start, least_prior=round(float(minimize_scalar(loss, bounds=(-9, 0)).x), 2))
+
+
 def _fit_errors(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     """The likeliest scales, for a predicted error that is the mean of the true one."""
     rows = [[x.error, *(x.deviations[name] for name in start.error_scales)] for x in outcomes if x.deviations]
@@ -146,7 +160,7 @@ def _fit_errors(start: Calibration, outcomes: list[Outcome]) -> Calibration:
 
 
 def fit_calibration(start: Calibration, outcomes: list[Outcome]) -> Calibration:
-    fitted = _fit_errors(_fit_odds(start, outcomes), outcomes)
+    fitted = _fit_errors(_fit_least_prior(_fit_odds(start, outcomes), outcomes), outcomes)
     odds = (
         [0, *map(fitted.log_odds_of, x.measurements, x.priors, strict=True)] for x in outcomes if x.priors
     )

@@ -1,5 +1,6 @@
 """Whole pairs for calibrating: easy and hard ones, and those that tempt the search to a wrong answer."""
 
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from kornia_sahomo.training.batches import Batches, Scene
 KINDS = {
     "plain": 0.08,
     "repeats": 0.18,
-    "sensors": 0.3,
+    "sensors": 0.22,
+    "map": 0.08,
     "parallax": 0.04,
     "unrelated": 0.07,
     "lookalike": 0.08,
@@ -30,6 +32,7 @@ KINDS = {
 _TWO_MOTIONS = "overlay", "two motions"
 RIVALLED = "repeats", *_TWO_MOTIONS
 _SHIFTED = "cloud", "narrow", *_TWO_MOTIONS
+_TILE, _TILES = 256, 5  # px, and along each side of a map
 _MISALIGNMENT = 0.004  # of the side, between an invented sensor and the camera
 
 
@@ -86,9 +89,26 @@ def _add_motion(rng: np.random.Generator, chance: Chance, batches: Batches, exam
     return example._replace(template=template, search=search, motions=motions)
 
 
+def _on_a_map(rng: np.random.Generator, chance: Chance, batches: Batches) -> Example:
+    """A small part of one tile among many. All others are mirrored, so that no ground shows twice."""
+    scenes, own = [batches.real_scene(rng) for _ in range(_TILES**2)], int(rng.integers(_TILES**2))
+    shown, placed = rng.random() < 0.6, [geometry.scaling(min(x.visible.size) / _TILE) for x in scenes]
+    tiles = [_view(rng, x.visible, matrix, _TILE).flip(-1) for x, matrix in zip(scenes, placed, strict=True)]
+    tiles[own] = tiles[own].flip(-1) if shown else tiles[own]
+    search = torch.cat([torch.cat(list(row), dim=-1) for row in batched(tiles, _TILES, strict=True)], dim=-2)
+    truth = draw_homography(rng, PairShape(192, _TILE, (2.0, 4.0), 0.05, 180.0, least_inside=1.0))
+    template = _view(rng, scenes[own].other or scenes[own].visible, placed[own] @ truth, 192)
+    if not scenes[own].other:
+        template = camera(chance, template).lerp(invent_modality(chance, template), rng.uniform(0.3, 1))
+    corner = geometry.translation(own % _TILES * _TILE, own // _TILES * _TILE)
+    return Example("map", template, search, [(corner @ truth, 1.0)] * shown, 0.15)
+
+
 def make_example(batches: Batches, index: int) -> Example:
     rng, chance = np.random.default_rng([batches.recipe.seed, index, 1]), Chance(index, torch.device("cpu"))
     kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
+    if kind == "map":
+        return _on_a_map(rng, chance, batches)
     for _ in range(20):
         scene = _scene(rng, batches, kind)
         span = min(scene.visible.size) * rng.uniform(0.55, 0.7) * (0.5 if kind == "narrow" else 1)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from operator import call
 from pathlib import Path
 from typing import Any
@@ -45,8 +45,11 @@ class Workers:
     def in_threads[Result](self, stage: str, jobs: Sequence[Callable[[], Result]], most: int) -> list[Result]:
         """For reading and writing, which spend their time outside Python. The first error ends them."""
         # After an error joblib would leave threads running, to write into a folder that is being removed.
-        with ThreadPoolExecutor(min(self.count, most)) as pool, closing(pool.map(call, jobs)) as done:
-            results = list(self._shown(stage, done, 0, len(jobs)))
+        pool = ThreadPoolExecutor(min(self.count, most))
+        try:
+            results = list(self._shown(stage, pool.map(call, jobs), 0, len(jobs)))
+        finally:
+            pool.shutdown(cancel_futures=True)
         _return_freed_memory()
         return results
 

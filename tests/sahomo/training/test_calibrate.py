@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +7,11 @@ from scipy.special import expit
 
 from kornia_sahomo import InputError, SAHomo
 from kornia_sahomo.io.weights import CALIBRATION
-from kornia_sahomo.training.calibrate import Outcome, fit_calibration
+from kornia_sahomo.pyramid import Pyramid
+from kornia_sahomo.training.batches import Scene
+from kornia_sahomo.training.calibrate import Outcome, _fit_least_prior, fit_calibration
+from kornia_sahomo.training.examples import _on_a_map
+from tests.sahomo.scenes import photo
 
 SHIPPED = SAHomo().calibration
 
@@ -23,6 +28,23 @@ def test_a_known_law_of_being_right_and_of_errors_is_recovered():
         chance = expit(fitted.log_odds_of(usual | {"sharpness": sharpness}, -10))
         assert chance == pytest.approx(expit(2 * (sharpness - 4)), abs=0.08)
     assert fitted.error_scales["noise"] == pytest.approx(3, rel=0.15)
+
+
+def test_the_least_prior_is_the_one_that_maps_bear_out():
+    rng, maps = np.random.default_rng(0), []
+    usual = {name: knots[-1] for name, knots in SHIPPED.knots.items()} | {"copied": 0, "likeness": 1}
+    for sharpness in rng.uniform(1, 5, 400):
+        values = usual | {"sharpness": sharpness}
+        maps.append(Outcome("map", [values], [0.0], [rng.random() < expit(SHIPPED.log_odds_of(values, -6))]))
+    assert _fit_least_prior(SHIPPED, maps).least_prior == pytest.approx(-6, abs=0.4)
+
+
+def test_a_part_of_a_map_lies_where_its_motion_says():
+    batches = SimpleNamespace(real_scene=lambda rng: Scene("aligned", *[Pyramid(photo("astronaut"))] * 2))
+    example = _on_a_map(np.random.default_rng(2), None, batches)
+    ((truth, _),) = example.motions
+    there = Pyramid(example.search[0, 0]).view(truth, (192, 192))
+    assert np.corrcoef(there.ravel(), example.template[0, 0].ravel())[0, 1] > 0.9
 
 
 def test_no_pairs_change_nothing():
