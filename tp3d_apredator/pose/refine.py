@@ -70,7 +70,7 @@ def shared_information(
 
 def _eigh(matrix: np.ndarray, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The generalised problem. SciPy's checks take longer than its solution at this size."""
-    ridge = 1e-13 * np.trace(metric) * np.eye(len(metric))  # Nothing may fix the roll of a narrow strip.
+    ridge = 1e-15 * np.trace(metric) * np.eye(len(metric))  # Nothing may fix the roll of a narrow strip.
     whiten = np.linalg.inv(np.linalg.cholesky(metric + ridge))
     values, vectors = np.linalg.eigh(whiten @ matrix @ whiten.T)
     return values, whiten.T @ vectors
