@@ -35,6 +35,7 @@ PAIRS = 1000
 _ODDS_DEVIATION, _SCALE_DEVIATION = 0.7, 0.7
 _CLEAR_MAJORITY = 0.58  # of the area, below which neither of two motions is the answer
 _MISLABELLED = 0.002  # the chance of a label that no measurement bears out, as where a scene is symmetric
+_ELSEWHERE_COST = 6.0  # of a map with no right place: real ones are larger, and tempt more often
 _WRONG_SHARE = 0.01  # expected of the answers accepted here, where half the pairs are made to deceive
 
 
@@ -136,7 +137,8 @@ def _fit_least_prior(start: Calibration, outcomes: list[Outcome]) -> Calibration
         total = ((prior - start.least_prior) / _ODDS_DEVIATION) ** 2 / 2
         for x in maps:
             chances = softmax([0, *(start.log_odds_of(values, prior) for values in x.measurements)])
-            total -= np.log(chances @ [not any(x.right), *x.right] + _MISLABELLED)
+            cost = 1 if any(x.right) else _ELSEWHERE_COST
+            total -= cost * np.log(chances @ [not any(x.right), *x.right] + _MISLABELLED)
         return total
 
     return replace(start, least_prior=round(float(minimize_scalar(loss, bounds=(-9, 0)).x), 2))

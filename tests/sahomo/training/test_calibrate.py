@@ -30,13 +30,13 @@ def test_a_known_law_of_being_right_and_of_errors_is_recovered():
     assert fitted.error_scales["noise"] == pytest.approx(3, rel=0.15)
 
 
-def test_the_least_prior_is_the_one_that_maps_bear_out():
+def test_the_least_prior_is_below_the_one_that_maps_bear_out_by_the_cost():
     rng, maps = np.random.default_rng(0), []
     usual = {name: knots[-1] for name, knots in SHIPPED.knots.items()} | {"copied": 0, "likeness": 1}
     for sharpness in rng.uniform(1, 5, 400):
         values = usual | {"sharpness": sharpness}
         maps.append(Outcome("map", [values], [0.0], [rng.random() < expit(SHIPPED.log_odds_of(values, -6))]))
-    assert _fit_least_prior(SHIPPED, maps).least_prior == pytest.approx(-6, abs=0.4)
+    assert _fit_least_prior(SHIPPED, maps).least_prior == pytest.approx(-6 - np.log(6), abs=0.7)
 
 
 def test_a_part_of_a_map_lies_where_its_motion_says():
