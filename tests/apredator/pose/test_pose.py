@@ -71,7 +71,7 @@ def test_refraction_widens_the_covariance_enough_to_cover_the_bias():
 
 def test_noise_on_a_plane_does_not_pass_for_relief():
     doubts = refine(*seabeds(lambda x, y: 0.1 * x, noise=0.3), np.eye(4), 4).doubts
-    np.testing.assert_allclose(doubts[-2:], 4.5, 1e-4)  # The widest allowed, along the slope and down it.
+    np.testing.assert_allclose(doubts[-2:], 4.5)  # The widest allowed, both along the slope and down it.
 
 
 def test_broad_shape_tells_smooth_seabeds_apart_where_curvature_is_lost_in_noise():
