@@ -22,6 +22,7 @@ _HEIGHTS = -12_000, 9_000  # m; beyond them lie nodata values that a file does n
 _VOIDS = -9999, -32767, -32768
 _SLOPE = 0.2  # by which the ground may depart from the nearest known height
 _MOST_STEPS = 2000
+_ON_THE_GROUND = 2e-3  # m
 
 
 class Grid(NamedTuple):
@@ -86,9 +87,12 @@ class Surface:
             if not len(open_ := open_[~met]):
                 break
         clear, sunk = (x - self.heights(rays.at(x)) for x in (above, below))
-        for _ in range(5):  # false position
-            height = below + (above - below) * (-sunk / np.maximum(clear - sunk, 1e-12)).clip(0, 1)
+        for halve in (False, False, True) * 8:  # false position alone stalls where a ray grazes a slope
+            share = 0.5 if halve else (-sunk / np.maximum(clear - sunk, 1e-12)).clip(0, 1)
+            height = below + (above - below) * share
             over = (gap := height - self.heights(rays.at(height))) > 0
+            if not (np.abs(gap) > _ON_THE_GROUND).any():
+                break
             above, clear = np.where(over, [height, gap], [above, clear])
             below, sunk = np.where(over, [below, sunk], [height, gap])
         return rays.at(height)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
+from scipy.spatial.transform import Rotation
 
 from kornia_sahomo.geo.camera import OWN, SHARED, Lens, Pinhole, angles_of, pixel_grid, rotation_from_angles
 from kornia_sahomo.geo.query import open_frame, read_metadata
@@ -22,7 +23,8 @@ def camera_at(angles, lens=LENS):
 def test_projection_is_opencvs_and_rays_undo_it(angles):
     camera, pixels = camera_at(angles), pixel_grid(SIZE, 5)
     points = camera.rays(pixels).at(np.linspace(-10, 30, 25))
-    pose = cv2.Rodrigues(camera.rotation)[0], -camera.rotation @ camera.centre
+    # OpenCV's own conversion loses digits near a half turn, which looking down is.
+    pose = Rotation.from_matrix(camera.rotation).as_rotvec(), -camera.rotation @ camera.centre
     np.testing.assert_allclose(
         cv2.projectPoints(points, *pose, *LENS.in_opencv_terms())[0][:, 0], pixels, atol=1e-3
     )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from affine import Affine
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from rasterio import warp
 
@@ -22,6 +22,7 @@ def slope(east, north):
 
 
 @given(st.integers(0, 1000))
+@example(31)
 def test_a_ray_stops_at_the_first_ground_that_it_meets(seed):
     random = np.random.default_rng(seed)
     surface = Surface((Grid(random.normal(0, 3, (12, 12)), np.diag([0.1, 0.1, 1])),))
