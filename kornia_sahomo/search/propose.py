@@ -51,8 +51,7 @@ def _retrieval_rounds(retrieval: Retrieval, search: Pyramid, zooms: bool) -> lis
 def _fine_grids(pair: Hypothesis, strongest: Hit) -> list[Hypothesis]:
     """The descriptor cannot place a fine grid, but a strong hit tells its turn, up to a quarter."""
     turn = geometry.turn_at(strongest.search_from_template, pair.template.outline.mean(axis=0))
-    turns = [turn + 90 * quarter for quarter in range(4)] if strongest.score > _GRID else []
-    turns = [0.0, *(turn for turn in turns if abs((turn + 180) % 360 - 180) > 10)]
+    turns = [0.0, *(x for x in turn + 90 * np.arange(4) if abs((x + 180) % 360 - 180) > 10)]
     return grow(list(chain(*in_parallel(partial(ncc_sweep, pair, 2), turns))), 0.25)
 
 
@@ -84,9 +83,10 @@ def _unguided_rounds(network: Network, pair: Hypothesis, motion: Motion) -> Iter
     )
     rounds = _retrieval_rounds(forward, search, zooms)
     reversed_rounds = _retrieval_rounds(backward, template, zooms)
-    if zooms:
-        rounds.insert(2, Round(lambda _: _fine_grids(pair, forward.strongest), False))
-    yield from rounds if zooms or template.side <= search.side else reversed_rounds
+    yield from rounds[:2] if zooms or template.side <= search.side else reversed_rounds
+    if zooms and forward.strongest.score > _GRID:
+        yield Round(lambda _: _fine_grids(pair, forward.strongest), False)
+    yield from rounds[2:]
     # The paper's own pass, for narrow overlaps and for sensors that agree only in finer detail.
     wide = 256 if zooms else np.clip(224 * search.side / template.side, 64, 512)
     frames = frame_around(template.outline, 224), frame_around(search.outline, wide)

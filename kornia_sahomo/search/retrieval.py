@@ -22,7 +22,7 @@ _SQUARES = 4  # of patches in each view, that are set against the whole octave
 _HITS = 16  # of each view, that are checked against all of its patches
 _KEPT = 24  # of those, over all the turns
 _DISCOUNT = 0.85  # with it, the best wrong place scores about 0.6 whatever its number of patches
-_CHUNK, _BAND = 2048, 1 << 16  # of an octave's patches: scores that fit the cache, and that are held at once
+_CHUNK = 2048  # of an octave's patches, whose scores fit the cache
 
 
 class Octave(NamedTuple):
@@ -105,49 +105,31 @@ class TurnedViews:
     def hits(self, octave: Octave) -> list[Hit]:
         origins = self._origins(octave.descriptors)
         scores, hits = self._scores(octave.descriptors, origins), []
-        for index in np.argsort(-scores.ravel(), kind="stable")[:_KEPT]:
-            turn, hit = np.unravel_index(index, scores.shape)
-            search_from_view = octave.search_from_octave @ geometry.translation(
-                *STRIDE * origins[turn, hit, ::-1]
-            )
-            hits.append(
-                Hit(
-                    float(scores[turn, hit]), search_from_view @ np.linalg.inv(self.template_from_views[turn])
-                )
-            )
+        for flat in np.argsort(-scores.ravel(), kind="stable")[:_KEPT]:
+            turn, hit = divmod(flat, scores.shape[1])
+            placed = octave.search_from_octave @ geometry.translation(*STRIDE * origins[turn, hit, ::-1])
+            hits.append(Hit(float(scores[turn, hit]), placed @ np.linalg.inv(self.template_from_views[turn])))
         return hits
 
     def _origins(self, descriptors: np.ndarray) -> np.ndarray:
         """(turns, hits, 2): the row and column, in strides, at which each view may begin."""
-        height, width = descriptors.shape[:2]
-        rows = max(1, _BAND // width)
-        tops = range(0, height, rows)
-        # Made beforehand: small arrays left between the bands' large ones keep those from being reused.
-        scores = torch.full((len(self.queries), len(tops), _HITS), -torch.inf)
-        indices = torch.zeros(scores.shape, dtype=torch.long)
-        for number, top in enumerate(tops):
-            band = torch.from_numpy(descriptors[top : top + rows]).flatten(0, 1)
-            count = min(_HITS, len(band))
-            scores[:, number, :count], indices[:, number, :count] = self._best_of_each_turn(band).topk(count)
-            indices[:, number] += top * width
-        chosen = scores.flatten(1).topk(min(_HITS, height * width)).indices
-        found = indices.flatten(1).gather(1, chosen).numpy()
-        cells = np.stack(np.divmod(found, width), axis=-1)
+        ours, turns, width = self._quick_queries, len(self.queries), descriptors.shape[1]
+        rows, integers = max(1, _CHUNK // width), ours.dtype == torch.int8
+        # One buffer for every chunk: fresh pages would cost more than the products.
+        buffer = ours.new_empty(len(ours) * rows * width, dtype=torch.int32 if integers else ours.dtype)
+        scores, found = buffer.new_empty(turns, 0), ours.new_empty(turns, 0, dtype=torch.long)
+        for top in range(0, len(descriptors), rows):
+            chunk = torch.from_numpy(descriptors[top : top + rows]).flatten(0, 1).to(ours)
+            products = buffer[: len(ours) * len(chunk)].view(turns, -1, len(chunk))
+            (torch._int_mm if integers else torch.mm)(ours, chunk.T, out=products.flatten(0, 1))
+            indices = top * width + torch.arange(len(chunk), device=ours.device).expand(turns, -1)
+            scores, found = torch.cat([scores, products.amax(dim=1)], 1), torch.cat([found, indices], 1)
+            scores, kept = scores.topk(min(_HITS, scores.shape[1]))
+            found = found.gather(1, kept)
+        cells = np.stack(np.divmod(found.cpu().numpy(), width), axis=-1)
         theirs = torch.from_numpy(descriptors[cells[..., 0], cells[..., 1]]).to(self.queries)
         probes = self.probes.gather(1, (theirs @ self.queries.mT).argmax(dim=-1)).cpu().numpy()
         return 2 * cells - np.stack(np.divmod(probes, 2 * self.cells), axis=-1)
-
-    def _best_of_each_turn(self, band: Tensor) -> Tensor:
-        ours = self._quick_queries
-        integers = ours.dtype == torch.int8
-        # One buffer for every chunk: fresh pages would cost more than the products.
-        buffer = ours.new_empty(len(ours) * _CHUNK, dtype=torch.int32 if integers else ours.dtype)
-        best = buffer.new_empty(len(self.queries), len(band))
-        for theirs, out in zip(band.split(_CHUNK), best.split(_CHUNK, dim=1), strict=True):
-            products = buffer[: len(ours) * len(theirs)].view(len(ours), -1)
-            (torch._int_mm if integers else torch.mm)(ours, theirs.to(ours).T, out=products)
-            torch.amax(products.view(len(self.queries), -1, len(theirs)), dim=1, out=out)
-        return best
 
     def _scores(self, descriptors: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """How well all of the octave's patches under each view agree with it, give or take a stride."""

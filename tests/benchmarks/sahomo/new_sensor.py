@@ -3,7 +3,7 @@
 python -m tests.benchmarks.sahomo.new_sensor TERRAIN OUT [MODEL...]
 
 TERRAIN holds `.npz` grids of heights `z`. Every third goes to OUT/val, and the rest to OUT/train.
-The shipped networks, and those of each MODEL folder, are then scored on OUT/val.
+Each MODEL, a folder or `shipped`, is then scored on OUT/val.
 """
 
 import sys
@@ -13,13 +13,11 @@ import cv2
 import numpy as np
 from matplotlib.colors import LightSource
 
+from kornia_sahomo import SAHomo
 from kornia_sahomo.data.sources import find_sources
-from kornia_sahomo.io.weights import SHIPPED, load_weights
-from kornia_sahomo.training.batches import batches_for
-from kornia_sahomo.training.loop import Training
-from kornia_sahomo.training.recipe import Recipe
+from kornia_sahomo.evaluation.scoring import evaluate_model, summarise
 
-SIDE = 384
+SIDE, PAIRS = 384, 30
 
 
 def shaded_and_contoured(heights):
@@ -29,7 +27,7 @@ def shaded_and_contoured(heights):
 
 
 def main():
-    terrain, out, *models = map(Path, sys.argv[1:])
+    terrain, out, models = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]
     for number, path in enumerate(sorted(terrain.glob("*.npz"))):
         grid = np.load(path)["z"]
         for row, column in np.ndindex(*(min(length // SIDE, 2) for length in grid.shape)):
@@ -39,12 +37,14 @@ def main():
                     folder = out / ("val" if number % 3 == 0 else "train") / side
                     folder.mkdir(parents=True, exist_ok=True)
                     cv2.imwrite(str(folder / f"{number}_{row}{column}.png"), np.uint8(255 * image))
-    recipe = Recipe(augmented=False)
-    training = Training(recipe, batches_for(find_sources(out, "evaluate"), recipe))
-    batches = [training.batches[index] for index in range(30)]
-    for model in (SHIPPED, *models):
-        load_weights(training.network, model)
-        print(model, training.validate(batches))
+    for model in models:
+        weights = SAHomo() if model == "shipped" else SAHomo.from_pretrained(model)
+        rows = evaluate_model(weights, find_sources(out, "evaluate"), PAIRS)
+        print(model, summarise(rows, ["group"]).to_string(index=False), sep="\n")
+        ratios = (rows["error"] / rows["predicted_error"])[rows["accepted"]]
+        print(
+            f"error / predicted: median {ratios.median():.2f}; {(ratios <= 3).sum()} of {len(ratios)} within 3"
+        )
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def test_threads_change_nothing_and_torchs_setting_is_left_as_it_was(locator, re
 
 def test_the_shortlist_without_vnni_and_in_many_parts(locator, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
-    monkeypatch.setattr("kornia_sahomo.search.retrieval._BAND", 500)
+    monkeypatch.setattr("kornia_sahomo.search.retrieval._CHUNK", 500)
     frame, truth = shot(10, 20, (0.75, 0.8))
     assert corner_error(locator(frame), truth) < 0.3
 
