@@ -53,6 +53,7 @@ class PatchDescriptor(nn.Module):
         # Without their sign, so that inverting an image changes nothing.
         edges = F.conv2d((grey - 0.5).to(memory_format=torch.channels_last), self.filters, stride=2).abs_()
         contrast = F.conv2d(edges, torch.full_like(self.gather.weight[:1], 1 / 256), stride=2)
-        features = self.trunk(self.gather(edges) * (contrast + _CONTRAST_FLOOR).reciprocal())
+        # Not `reciprocal`, which CUDA's autocast widens to a type that half-precision layers refuse.
+        features = self.trunk(self.gather(edges) / (contrast + _CONTRAST_FLOOR))
         described = self.head(F.conv2d(features, self.whole_patch.weight, stride=stride // STRIDE))
         return F.normalize(described.permute(0, 2, 3, 1).float(), dim=-1)

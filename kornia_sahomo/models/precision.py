@@ -1,11 +1,14 @@
 """The precision and the mode that the network runs in."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 import torch
 from torch import Tensor, nn
+
+_LOADING = threading.Lock()
 
 
 @cache
@@ -33,14 +36,23 @@ def fastest_precision(network: nn.Module) -> torch.autocast:
     return torch.autocast(device.type, dtype if half else torch.bfloat16, enabled=half)
 
 
+@cache
+def _load_solvers(device: torch.device) -> None:
+    """torch loads CUDA's at their first use, and fails if two threads make that at once."""
+    with _LOADING:
+        torch.ones(1, 1, device=device).inverse()
+
+
 @contextmanager
 def evaluation(network: nn.Module) -> Iterator[None]:
     """Evaluation mode with no autocast, also inside a training parent: batch statistics must not move."""
+    if (device := next(network.parameters()).device).type == "cuda":
+        _load_solvers(device)
     training = [module for module in network.modules() if module.training]
     for module in training:
         module.training = False
     try:
-        with torch.autocast(next(network.parameters()).device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False):
             yield
     finally:
         for module in training:

@@ -60,7 +60,10 @@ class Trainee(lightning.LightningModule):
             updater.load_state_dict(state)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return self.updaters  # Lightning moves their state to the device.
+        # Loading moves a resumed state to the device. Lightning would leave fused Adam's step count behind.
+        for updater in self.updaters:
+            updater.load_state_dict(updater.state_dict())
+        return self.updaters
 
     def train_dataloader(self) -> DataLoader:
         processes, size = self.trainer.world_size, self.recipe.batch_size

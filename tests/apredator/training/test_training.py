@@ -173,3 +173,21 @@ def test_the_pca_radius_acts_on_anisotropic_blocks_alone(blocks, matters):
     usual, nearly, wider = (Learner(config, RECIPE)(sample)[1][0][0].descriptors for config in configs)
     torch.testing.assert_close(nearly, usual, atol=1e-3, rtol=0)
     assert torch.allclose(wider, usual, atol=1e-3) != matters
+
+
+def test_a_resumed_optimisers_whole_state_follows_the_weights_to_their_device(request):
+    trainee = Trainee(Learner(TINY, RECIPE), [], 0)
+    for parameter in trainee.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    for updater in trainee.updaters:
+        updater.step()
+        updater.zero_grad()
+    # Parameters then stay the same objects, as they do on the way to a GPU.
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    request.addfinalizer(lambda: torch.__future__.set_swap_module_params_on_conversion(False))
+    states = [
+        state for updater in trainee.to("meta").configure_optimizers() for state in updater.state.values()
+    ]
+    assert {(name, x.is_meta) for state in states for name, x in state.items()} == {
+        (name, True) for name in ("momentum", "step", "exp_avg", "exp_avg_sq")
+    }

@@ -42,9 +42,7 @@ def main():
         rows = evaluate_model(weights, find_sources(out, "evaluate"), PAIRS)
         print(model, summarise(rows, ["group"]).to_string(index=False), sep="\n")
         ratios = (rows["error"] / rows["predicted_error"])[rows["accepted"]]
-        print(
-            f"error / predicted: median {ratios.median():.2f}; {(ratios <= 3).sum()} of {len(ratios)} within 3"
-        )
+        print(f"error / predicted: median {ratios.median():.2f}, within three {(ratios <= 3).mean():.0%}")
 
 
 if __name__ == "__main__":
