@@ -31,7 +31,8 @@ def train(
         float | None, typer.Option(min=0, max=1e6, help="Stop after this long, ready to resume.")
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--recipe", help=f"compact (the default), long, paper, {_PAPER_RECIPES}.")
+        str | None,
+        typer.Option("--recipe", help=f"compact (the default), shipped, long, paper, {_PAPER_RECIPES}."),
     ] = None,
     paper: Annotated[bool, typer.Option("--paper", help="Short for `--recipe paper`.")] = False,
     settings: Annotated[

@@ -6,7 +6,7 @@ import torch
 from kornia_sahomo import geometry
 from kornia_sahomo.imaging import filtered, gaussian
 from kornia_sahomo.search.correlation import correlated, normalised, patch_norms, peaks
-from kornia_sahomo.search.hypothesis import OUTCLASSED, Hypothesis, distinct
+from kornia_sahomo.search.hypothesis import EXACT, OUTCLASSED, Hypothesis, distinct
 from kornia_sahomo.search.lucas_kanade import align
 from kornia_sahomo.search.views import frame_around
 
@@ -46,12 +46,12 @@ def find_repeats(leader: Hypothesis) -> list[Hypothesis]:
 
 
 def walk_lattice(leader: Hypothesis) -> list[Hypothesis]:
-    """The best few repeats, going on from the best so far while a step finds a better one."""
-    places = [leader]
-    for _ in range(_MOST_STEPS):
-        start = places[0]
-        found = [x for x in find_repeats(start) if x and x.shared_side > 0.6 * leader.shared_side]
-        places = distinct(sorted(places + found, key=lambda x: x.mismatch), 0.01, most=_RIVALS + 1)
-        if places[0].mismatch > 0.9 * start.mismatch:
+    """The best few repeats. The walk goes on from the best that it has yet to leave, until one is exact."""
+    places, left = [leader], list[Hypothesis]()
+    while len(left) < _MOST_STEPS and (ahead := [x for x in places if x not in left]):
+        left.append(ahead[0])
+        found = [x for x in find_repeats(ahead[0]) if x and x.shared_side > 0.6 * leader.shared_side]
+        places = distinct(sorted(places + found, key=lambda x: x.mismatch), 0.01)
+        if places[0].mismatch < EXACT:
             break
-    return [x for x in places if x is not leader and x.mismatch < OUTCLASSED * places[0].mismatch]
+    return [x for x in places if x is not leader and x.mismatch < OUTCLASSED * places[0].mismatch][:_RIVALS]

@@ -280,7 +280,7 @@ def train(
         trainer.fit(training, ckpt_path=checkpoint if stored else None, weights_only=True)
     trained = trainer.global_step > training.first_step or not (folder / CALIBRATION).exists()
     if trainer.is_global_zero and trainer.global_step >= recipe.steps and trained:
-        calibrate(folder, validation_sources, min(PAIRS, recipe.steps // 3))
+        calibrate(folder, validation_sources, min(PAIRS, recipe.steps * recipe.batch_size // 48))
     return trainer.global_step
 
 

@@ -104,6 +104,7 @@ def _as_published(side: int, most_zoom: float, steps: int = 500_000) -> Recipe:
 
 RECIPES = {
     "compact": Recipe(),
+    "shipped": replace(Recipe.long(), config=SAHomoConfig(), steps=1500),
     "long": Recipe.long(),
     "paper": Recipe.paper(),
     "paper-coco": _as_published(768, 4.0, 120_000),

@@ -130,12 +130,15 @@ def test_wrong_metadata_gives_no_wrong_answer(flight, tmp_path):
     assert_honest(locate(frames, flight.reference, dem=flight.dem), flight.truths[:3], within=1)
 
 
-@pytest.mark.parametrize("tags", [PLAN.tags, ()])
-def test_a_tilt_of_45_degrees_with_tags_and_without(tmp_path, tags):
-    flight = simulate(tmp_path, replace(PLAN, strips=1, each=2, tilt=45, focal=400, relief=3, tags=tags))
-    locations = locate(flight.frames, flight.reference, dem=flight.dem)
-    assert_honest(locations, flight.truths, within=5)
-    assert locations[0].pose.angles[1] == pytest.approx(angles_of(flight.truths[0].camera.rotation)[1], abs=2)
+def test_a_tilt_of_45_degrees_with_tags_and_without(tmp_path):
+    plan, locations, truths = replace(PLAN, strips=1, each=2, tilt=45, focal=400, relief=3), [], []
+    for tags in (PLAN.tags, ()):
+        flight = simulate(tmp_path / str(len(tags)), replace(plan, tags=tags))
+        locations += locate(flight.frames, flight.reference, dem=flight.dem)
+        truths += flight.truths
+    assert_honest(locations, truths, within=5)
+    for location, truth in zip(locations, truths, strict=True):
+        assert location.pose.angles[1] == pytest.approx(angles_of(truth.camera.rotation)[1], abs=2)
 
 
 def test_rpcs_are_corrected_on_the_dem(flight, tmp_path):
