@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The two questions that a place must pass, and the measurements (see `search.score`) that answer each.
 QUESTIONS = {
     "resembles": (
@@ -37,7 +37,8 @@ class Calibration:
     tolerance: list[float]
     least_tolerance: float  # px
     least_prior: float  # a log; retrieval passes on as few places from a large reference as from a small one
-    least_probability: float
+    least_probability: float  # that the place is right
+    least_precision: float  # the chance that its corners are within the tolerance
 
     def answer(self, question: str, measurements: dict[str, float]) -> float:
         curves = (np.interp(measurements[x], self.knots[x], self.log_odds[x]) for x in QUESTIONS[question])
@@ -51,6 +52,9 @@ class Calibration:
     def error_of(self, deviations: dict[str, float]) -> float:
         return float(np.linalg.norm([self.error_scales[name] * x for name, x in deviations.items()]))
 
+    def tolerance_of(self, unlikeness: float, side: float) -> float:
+        return max(float(np.interp(unlikeness, (0.1, 0.4), self.tolerance)) * side, self.least_tolerance)
+
     def chance_within(self, tolerance: float, predicted_error: float) -> float:
         median = predicted_error * np.sinc(self.error_spread)  # the prediction is the law's mean
         return float(np.nan_to_num(expit(np.log(tolerance / median) / self.error_spread)))
@@ -61,8 +65,10 @@ class Calibration:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Calibration:
         values = dict(stored)
-        if (version := values.pop("format_version", None)) != FORMAT_VERSION:
-            raise ValueError(f"it has format version {version}, and this release reads {FORMAT_VERSION}")
+        if (version := values.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"it has format version {version}, and this release reads 1-{FORMAT_VERSION}")
+        if version == 1:  # one limit served both
+            values["least_precision"] = values.get("least_probability")
         calibration = cls(**values)
         # Using the numbers now names a damaged file, where later it would stop a search.
         calibration.log_odds_of({name: 0.0 for names in QUESTIONS.values() for name in names}, 0.0)

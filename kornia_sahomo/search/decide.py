@@ -78,9 +78,8 @@ def _deviations(
 def conclude(calibration: Calibration, verdict: Verdict, finished: Hypothesis, fit: Fit | None) -> Verdict:
     """The chosen place is right only if its corners are near enough, too."""
     assert finished.blocks and finished.cells
-    unlike, homography, size = finished.blocks.unlikeness, finished.homography, finished.template.size
-    share = float(np.interp(unlike, (0.1, 0.4), calibration.tolerance))
-    tolerance = max(share * finished.search.side, calibration.least_tolerance)
+    homography, size = finished.homography, finished.template.size
+    tolerance = calibration.tolerance_of(finished.blocks.unlikeness, finished.search.side)
     reason = f"the images match, but share too little detail to fix the corners within {tolerance:.0f} px"
     if fit is None:
         return replace(verdict, result=HomographyResult(False, reason))
@@ -92,7 +91,7 @@ def conclude(calibration: Calibration, verdict: Verdict, finished: Hypothesis, f
     chance = verdict.result.probability * precise
     deviations = _deviations(finished, homography, kinds, geometry.corners(size))
     verdict = replace(verdict, finished=finished, deviations=deviations)
-    if precise < calibration.least_probability:
+    if precise < calibration.least_precision:
         return replace(verdict, result=HomographyResult(False, reason, probability=chance))
     ours, theirs, confidence = agreeing([finished.blocks.matches, finished.cells], homography)
     if finished.swapped:

@@ -1,5 +1,7 @@
 """Other places in the search image that look like the one found, such as the next bay of a facade."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
@@ -14,9 +16,10 @@ _FOOTPRINT, _WIDEST = 96, 400  # px that the shared region is shrunk to, unless 
 _LEAST_LIKENESS = 0.5  # low, because perspective makes neighbouring repeats differ
 _NEAREST, _FITTEST, _RIVALS = 6, 6, 3
 _MOST_STEPS = 8
+_SAME = 0.01  # of the shared region's side
 
 
-def find_repeats(leader: Hypothesis) -> list[Hypothesis]:
+def find_repeats(leader: Hypothesis, known: Iterable[Hypothesis] = ()) -> list[Hypothesis]:
     """The leader, moved onto the nearest repeats and onto those that suit the template best.
 
     The search image is compared with itself, so this works across sensors too.
@@ -40,7 +43,7 @@ def find_repeats(leader: Hypothesis) -> list[Hypothesis]:
     fittest = np.argsort(-np.abs(fit[found[:, 1], found[:, 0]]), kind="stable")[:_FITTEST]
     nearest = np.argsort(np.hypot(*(found - corner).T), kind="stable")[:_NEAREST]
     shifts = (found - corner)[np.union1d(nearest, fittest)] @ frame.image_from_view[:2, :2].T
-    places = list(filter(None, (leader.at(geometry.translation(*x) @ leader.homography) for x in shifts)))
+    places = distinct((leader.at(geometry.translation(*x) @ leader.homography) for x in shifts), _SAME, known)
     # Across sensors the intensities would lead astray.
     return places and align(places, 5 if leader.mismatch < 0.5 else 0, 56)
 
@@ -50,8 +53,8 @@ def walk_lattice(leader: Hypothesis) -> list[Hypothesis]:
     places, left = [leader], list[Hypothesis]()
     while len(left) < _MOST_STEPS and (ahead := [x for x in places if x not in left]):
         left.append(ahead[0])
-        found = [x for x in find_repeats(ahead[0]) if x and x.shared_side > 0.6 * leader.shared_side]
-        places = distinct(sorted(places + found, key=lambda x: x.mismatch), 0.01)
+        found = [x for x in find_repeats(ahead[0], places) if x and x.shared_side > 0.6 * leader.shared_side]
+        places = distinct(sorted(places + found, key=lambda x: x.mismatch), _SAME)
         if places[0].mismatch < EXACT:
             break
     return [x for x in places if x is not leader and x.mismatch < OUTCLASSED * places[0].mismatch][:_RIVALS]

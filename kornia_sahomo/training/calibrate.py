@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.progress import track
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from scipy.stats import logistic
 from torch.nn.utils.rnn import pad_sequence
 
@@ -36,7 +36,7 @@ _ODDS_DEVIATION, _SCALE_DEVIATION = 0.7, 0.7
 _CLEAR_MAJORITY = 0.58  # of the area, below which neither of two motions is the answer
 _MISLABELLED = 0.002  # the chance of a label that no measurement bears out, as where a scene is symmetric
 _ELSEWHERE_COST = 6.0  # of a map with no right place: real ones are larger, and tempt more often
-_WRONG_SHARE = 0.01  # expected of the answers accepted here, where half the pairs are made to deceive
+_WRONG_SHARE = 0.01  # expected of the places and of the corners accepted here, where half the pairs deceive
 
 
 class Outcome(NamedTuple):
@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     right: list[bool]
     deviations: dict[str, float] | None = None  # of the answer, if it is at a right place
     error: float = 0.0
+    tolerance: float = np.inf
 
 
 def _outcome(model: SAHomo, example: Example) -> Outcome:
@@ -75,7 +76,9 @@ def _outcome(model: SAHomo, example: Example) -> Outcome:
         return found
     truth = oriented(answer, example.motions[motions[0]][0])
     error = geometry.corner_distance(answer.homography, truth, answer.template.size)
-    return found._replace(deviations=verdict.deviations, error=error)
+    assert answer.blocks
+    tolerance = model.calibration.tolerance_of(answer.blocks.unlikeness, answer.search.side)
+    return found._replace(deviations=verdict.deviations, error=error, tolerance=tolerance)
 
 
 def collect(model: SAHomo, sources: list[Source], indices: range) -> list[Outcome]:
@@ -161,19 +164,27 @@ def _fit_errors(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     return replace(start, error_spread=float(best[0]), error_scales=scales)
 
 
+def _least(chances: Iterable[float], before: float) -> float:
+    """The chance down to which answers may be accepted, until the wrong share of them is expected to fail."""
+    ranked = np.sort(list(chances))[::-1]
+    allowed = ranked[np.cumsum(1 - ranked) <= _WRONG_SHARE * np.arange(1, len(ranked) + 1)]
+    return float(np.clip(allowed[-1], 0.8, 0.95).round(3)) if len(allowed) >= 1 / _WRONG_SHARE else before
+
+
 def fit_calibration(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     fitted = _fit_errors(_fit_least_prior(_fit_odds(start, outcomes), outcomes), outcomes)
     odds = (
         [0, *map(fitted.log_odds_of, x.measurements, x.priors, strict=True)] for x in outcomes if x.priors
     )
-    chances = np.sort([np.exp(log_softmax(x)[1:].max()) for x in odds])[::-1]
-    allowed = chances[np.cumsum(1 - chances) <= _WRONG_SHARE * np.arange(1, len(chances) + 1)]
-    least = (
-        float(np.clip(allowed[-1], 0.8, 0.95).round(3))
-        if len(allowed) >= 1 / _WRONG_SHARE
-        else start.least_probability
+    placed = (softmax(x)[1:].max() for x in odds)
+    precise = (
+        fitted.chance_within(x.tolerance, fitted.error_of(x.deviations)) for x in outcomes if x.deviations
     )
-    return replace(fitted, least_probability=least)
+    return replace(
+        fitted,
+        least_probability=_least(placed, start.least_probability),
+        least_precision=_least(precise, start.least_precision),
+    )
 
 
 def calibrate(folder: Path, sources: list[Source], pairs: int = PAIRS) -> Calibration:

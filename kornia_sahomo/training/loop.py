@@ -40,6 +40,7 @@ _CHECKPOINT = "last.ckpt"
 _CHECKPOINT_SECONDS = 60.0
 _VALIDATION_STEPS = 1000
 _VALIDATION_BATCHES = 18
+_PER_CALIBRATION = 48  # pairs trained on, so that calibrating takes less time than training
 _CONTRASTED = 48  # pairs whose patches are told apart; the loss's memory grows as the square
 
 
@@ -280,7 +281,9 @@ def train(
         trainer.fit(training, ckpt_path=checkpoint if stored else None, weights_only=True)
     trained = trainer.global_step > training.first_step or not (folder / CALIBRATION).exists()
     if trainer.is_global_zero and trainer.global_step >= recipe.steps and trained:
-        calibrate(folder, validation_sources, min(PAIRS, recipe.steps * recipe.batch_size // 48))
+        calibrate(
+            folder, validation_sources, min(PAIRS, recipe.steps * recipe.batch_size // _PER_CALIBRATION)
+        )
     return trainer.global_step
 
 

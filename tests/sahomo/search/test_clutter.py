@@ -32,6 +32,15 @@ def two_motions(share):
     return first, second, (20, 20)
 
 
+@pytest.mark.parametrize("twin", [(0, 270), (250, 20)])
+def test_a_close_up_with_an_exact_twin_is_refused(twin):
+    search, close_up = GROUND.copy(), photo("astronaut")[40:200, 140:300, 1]
+    search[30:190, 40:200] = close_up
+    assert estimate_homography(close_up, search)
+    search[30 + twin[0] :, 40 + twin[1] :][:160, :160] = close_up
+    assert "more than one place" in estimate_homography(close_up, search).reason
+
+
 def tiles():
     slide = np.hstack([draw_cells(np.random.default_rng(seed))[..., 0] for seed in (3, 5)])
     return slide[6:518, 461:973], slide[:512, :512], (461, 6)

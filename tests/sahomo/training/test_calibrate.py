@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,6 +48,27 @@ def test_a_part_of_a_map_lies_where_its_motion_says():
     assert np.corrcoef(there.ravel(), example.template[0, 0].ravel())[0, 1] > 0.9
 
 
+def test_the_corners_limit_follows_their_own_chances_and_not_the_places():
+    usual = {name: knots[-1] for name, knots in SHIPPED.knots.items()}
+    deviations, rng = dict.fromkeys(SHIPPED.error_scales, 0.0) | {"noise": 1.0}, np.random.default_rng(0)
+    errors = SHIPPED.error_of(deviations) * np.exp(rng.logistic(-0.4, 0.46, 500))
+    limits = []
+    for doubtful in (4, 300):
+        tolerances = SHIPPED.error_of(deviations) * np.append(np.linspace(1, 4, doubtful), [1e3] * 500)
+        pairs = zip(errors, tolerances, strict=False)
+        fitted = fit_calibration(
+            SHIPPED, [Outcome("", [usual], [0.0], [True], deviations, *x) for x in pairs]
+        )
+        limits.append((fitted.least_probability, fitted.least_precision))
+    assert limits[0] == (0.95, 0.8) and limits[1] == pytest.approx((0.95, 0.94), abs=0.02)
+
+
+def test_a_calibration_of_version_1_keeps_its_one_limit_for_both():
+    stored = SHIPPED.to_dict() | {"format_version": 1, "least_probability": 0.87}
+    del stored["least_precision"]
+    assert SHIPPED.from_dict(stored) == replace(SHIPPED, least_probability=0.87, least_precision=0.87)
+
+
 def test_no_pairs_change_nothing():
     fitted, usual = fit_calibration(SHIPPED, []), {name: knots[1] for name, knots in SHIPPED.knots.items()}
     assert fitted.log_odds_of(usual, 0) == pytest.approx(SHIPPED.log_odds_of(usual, 0), abs=0.01)
@@ -57,7 +79,7 @@ def test_weights_open_with_their_own_calibration_or_else_the_shipped_one(tmp_pat
     SAHomo().save_pretrained(tmp_path)
     (tmp_path / CALIBRATION).write_text(json.dumps(SHIPPED.to_dict() | {"least_probability": 0.5}))
     assert SAHomo.from_pretrained(tmp_path).calibration.least_probability == 0.5
-    for damage in ({"format_version": 2}, {"knots": {}}, {"error_spread": "wide"}):
+    for damage in ({"format_version": 3}, {"knots": {}}, {"error_spread": "wide"}):
         (tmp_path / CALIBRATION).write_text(json.dumps(SHIPPED.to_dict() | damage))
         with pytest.raises(InputError, match=CALIBRATION):
             SAHomo.from_pretrained(tmp_path)
