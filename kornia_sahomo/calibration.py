@@ -21,6 +21,7 @@ QUESTIONS = {
 DEVIATIONS = (  # see `search.fit`
     *("noise", "jackknife"),
     *("noise across sensors", "jackknife across sensors", "bias across sensors", "bias by unlikeness"),
+    "disagreement",
 )
 
 
@@ -67,8 +68,9 @@ class Calibration:
         values = dict(stored)
         if (version := values.pop("format_version", None)) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"it has format version {version}, and this release reads 1-{FORMAT_VERSION}")
-        if version == 1:  # one limit served both
-            values["least_precision"] = values.get("least_probability")
+        if version == 1:  # one limit served both, and the disagreement was not measured
+            values["least_precision"] = values["least_probability"]
+            values["error_scales"] = values["error_scales"] | {"disagreement": 1.0}
         calibration = cls(**values)
         # Using the numbers now names a damaged file, where later it would stop a search.
         calibration.log_odds_of({name: 0.0 for names in QUESTIONS.values() for name in names}, 0.0)

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.special import logit, softmax
 
 from kornia_sahomo import geometry
 from kornia_sahomo.calibration import DEVIATIONS, Calibration
+from kornia_sahomo.geometry import Motion
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.result import HomographyResult
-from kornia_sahomo.search.fit import Fit, spread
+from kornia_sahomo.search.fit import Fit, fit_step, spread
 from kornia_sahomo.search.hypothesis import Hypothesis
 from kornia_sahomo.search.matches import agreeing
 
@@ -61,21 +63,31 @@ def choose(calibration: Calibration, scored: list[Scored]) -> Verdict:
     return Verdict(HomographyResult(False, reason, probability=chance), ranked, fitting)
 
 
+def _possible_answers(finished: Hypothesis, fit: Fit, motion: Motion) -> dict[str, np.ndarray]:
+    """Blocks reach a pixel or two, so over relief they bear out any start. Cells see further."""
+    assert finished.cells
+    alone = fit_step(torch.from_numpy(finished.homography), [finished.cells], motion)
+    theirs = alone.homography().numpy()
+    jackknife = alone.deviations()["jackknife"] @ np.linalg.inv(theirs) @ finished.homography
+    return fit.deviations() | {"cells": theirs[None], "cells' jackknife": jackknife}
+
+
 def _deviations(
     place: Hypothesis, homography: np.ndarray, kinds: dict[str, np.ndarray], points: np.ndarray
 ) -> dict[str, float]:
     assert place.blocks
-    noise, jackknife, bias = (
-        spread(homography, kinds[name], points) for name in ("noise", "jackknife", "bias")
-    )
+    names = "noise", "jackknife", "bias", "cells", "cells' jackknife"
+    noise, jackknife, bias, disagreement, among_cells = (spread(homography, kinds[x], points) for x in names)
     # No fit sees two sensors' misalignment where it is itself a homography. It grows with the field of view.
     unlike, field = place.blocks.unlikeness, min(place.search.side, 6 * place.shared_side)
     bias, other = bias * field / 100, unlike**3 / (unlike**3 + _UNLIKE**3)
-    values = noise, jackknife, noise * unlike**0.5, jackknife * other, bias * other, bias * unlike
-    return dict(zip(DEVIATIONS, values, strict=True))
+    across = noise * unlike**0.5, among_cells * other, bias * other, bias * unlike, disagreement * other
+    return dict(zip(DEVIATIONS, (noise, jackknife, *across), strict=True))
 
 
-def conclude(calibration: Calibration, verdict: Verdict, finished: Hypothesis, fit: Fit | None) -> Verdict:
+def conclude(
+    calibration: Calibration, verdict: Verdict, motion: Motion, finished: Hypothesis, fit: Fit | None
+) -> Verdict:
     """The chosen place is right only if its corners are near enough, too."""
     assert finished.blocks and finished.cells
     homography, size = finished.homography, finished.template.size
@@ -83,7 +95,8 @@ def conclude(calibration: Calibration, verdict: Verdict, finished: Hypothesis, f
     reason = f"the images match, but share too little detail to fix the corners within {tolerance:.0f} px"
     if fit is None:
         return replace(verdict, result=HomographyResult(False, reason))
-    kinds, low, high = fit.deviations(), finished.shared.min(axis=0), finished.shared.max(axis=0)
+    kinds = _possible_answers(finished, fit, motion)
+    low, high = finished.shared.min(axis=0), finished.shared.max(axis=0)
     # Drawn in if the close-up mostly lies outside, as a panorama's neighbour does.
     near = geometry.corners(size).clip(low - (high - low) / 2, high + (high - low) / 2)
     error = calibration.error_of(_deviations(finished, homography, kinds, near))

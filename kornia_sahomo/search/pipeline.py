@@ -56,7 +56,8 @@ class HypothesisSearch:
                 break
         if not verdict.result:
             return verdict
-        return conclude(self.calibration, verdict, *finish(self.network, verdict.fitting[0], self.motion))
+        finished = finish(self.network, verdict.fitting[0], self.motion)
+        return conclude(self.calibration, verdict, self.motion, *finished)
 
     def _examine(self, verdict: Verdict, proposals: list[Hypothesis]) -> Verdict:
         """Refine what is new, keep the best of each place, score them against each other, and decide."""

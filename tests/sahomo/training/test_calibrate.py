@@ -65,8 +65,10 @@ def test_the_corners_limit_follows_their_own_chances_and_not_the_places():
 
 def test_a_calibration_of_version_1_keeps_its_one_limit_for_both():
     stored = SHIPPED.to_dict() | {"format_version": 1, "least_probability": 0.87}
-    del stored["least_precision"]
-    assert SHIPPED.from_dict(stored) == replace(SHIPPED, least_probability=0.87, least_precision=0.87)
+    del stored["least_precision"], stored["error_scales"]["disagreement"]
+    scales = SHIPPED.error_scales | {"disagreement": 1.0}
+    expected = replace(SHIPPED, least_probability=0.87, least_precision=0.87, error_scales=scales)
+    assert SHIPPED.from_dict(stored) == expected
 
 
 def test_no_pairs_change_nothing():
