@@ -7,10 +7,10 @@ _SIDE = 640
 _LETTERS = list("etaoinshrdlucmfwyp0123456789    ")
 
 
-def draw_page(rng: np.random.Generator) -> np.ndarray:
+def draw_page(rng: np.random.Generator, most_text: float = 1.0) -> np.ndarray:
     """A title over lines of text, some of which are rows of a form."""
     page, ink = np.full((_SIDE, _SIDE, 3), 250, np.uint8), (20, 20, 20)
-    line, pitch, text_share = int(rng.integers(16, 40)), int(rng.integers(22, 60)), rng.random()
+    line, pitch, text_share = int(rng.integers(16, 40)), int(rng.integers(22, 60)), most_text * rng.random()
     for y in range(50, _SIDE - 10, line):
         is_text = y == 50 or rng.random() < text_share
         words = "".join(rng.choice(_LETTERS, rng.integers(20, 70) if is_text else 2))

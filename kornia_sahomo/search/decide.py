@@ -19,7 +19,7 @@ from kornia_sahomo.search.matches import agreeing
 NO_MATCH = "no part of the search image matches the template well enough"
 AMBIGUOUS = "the template fits more than one place about equally well"
 _SMALLEST_SIDE = 24
-_UNLIKE = 0.05  # the unlikeness about which two images cease to be copies of one picture
+_UNLIKE = 0.08  # the unlikeness about which two images cease to be copies of one picture
 
 
 class Scored(NamedTuple):

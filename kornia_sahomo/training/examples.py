@@ -11,13 +11,15 @@ from kornia_sahomo import geometry
 from kornia_sahomo.data.chance import Chance
 from kornia_sahomo.data.clutter import add_parallax, cloud, panel
 from kornia_sahomo.data.modalities import camera, degrade, invent_modality
+from kornia_sahomo.data.pages import draw_page
 from kornia_sahomo.data.pairs import PairShape, draw_homography, perturb_corners
 from kornia_sahomo.evaluation.protocol import GROUPS, is_textured, photograph
 from kornia_sahomo.pyramid import Pyramid
 from kornia_sahomo.training.batches import Batches, Scene
 
 KINDS = {
-    "plain": 0.08,
+    "plain": 0.03,
+    "form": 0.05,
     "repeats": 0.18,
     "sensors": 0.22,
     "map": 0.08,
@@ -30,7 +32,7 @@ KINDS = {
     "narrow": 0.05,
 }
 _TWO_MOTIONS = "overlay", "two motions"
-RIVALLED = "repeats", *_TWO_MOTIONS
+RIVALLED = "repeats", "form", *_TWO_MOTIONS
 _SHIFTED = "cloud", "narrow", *_TWO_MOTIONS
 _TILE, _TILES = 256, 5  # px, and along each side of a map
 _MISALIGNMENT = 0.004  # of the side, between an invented sensor and the camera
@@ -104,11 +106,23 @@ def _on_a_map(rng: np.random.Generator, chance: Chance, batches: Batches) -> Exa
     return Example("map", template, search, [(corner @ truth, 1.0)] * shown, 0.15)
 
 
+def _filled_in(rng: np.random.Generator, chance: Chance) -> Example:
+    """A form and a shifted scan of it with entries. Little but its text tells one row from the next."""
+    page, side = Pyramid(draw_page(rng, most_text=0.2)), 512
+    truth = geometry.translation(*rng.normal(0, 30, 2)) @ geometry.turning(rng.normal(0, 1), (side, side))
+    placed = geometry.scaling(page.side / side)
+    template, search = (_view(rng, page, x, side) for x in (placed @ truth, placed))
+    entries = chance.field(search, 48) > rng.uniform(0.8, 1.6)
+    return Example("form", template, search.where(~entries, 1 - search.median()), [(truth, 1.0)], 0.015)
+
+
 def make_example(batches: Batches, index: int) -> Example:
     rng, chance = np.random.default_rng([batches.recipe.seed, index, 1]), Chance(index, torch.device("cpu"))
     kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
     if kind == "map":
         return _on_a_map(rng, chance, batches)
+    if kind == "form":
+        return _filled_in(rng, chance)
     for _ in range(20):
         scene = _scene(rng, batches, kind)
         span = min(scene.visible.size) * rng.uniform(0.55, 0.7) * (0.5 if kind == "narrow" else 1)
