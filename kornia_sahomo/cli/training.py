@@ -85,8 +85,9 @@ def calibrate(
     from kornia_sahomo.io.weights import CALIBRATION
     from kornia_sahomo.training.calibrate import calibrate as fit
 
-    least = fit(weights, held_out, pairs).least_probability
-    print(f"Answers need a probability of {least:.2f}. Calibration: {weights / CALIBRATION}")
+    fitted = fit(weights, held_out, pairs)
+    needed = f"{fitted.least_probability:.2f} for the place, and {fitted.least_precision:.2f} for its corners"
+    print(f"Answers need a probability of {needed}. Calibration: {weights / CALIBRATION}")
 
 
 def evaluate(

@@ -41,6 +41,17 @@ def test_a_close_up_with_an_exact_twin_is_refused(twin):
     assert "more than one place" in estimate_homography(close_up, search).reason
 
 
+def test_relief_between_unlike_images_shows_in_the_predicted_error():
+    ground = cv2.resize(GROUND, (768, 768), interpolation=cv2.INTER_CUBIC)
+    y, x = np.indices((512, 512), np.float32)
+    hill = 24 * np.exp(-(np.hypot(x - 430, y - 80) ** 2) / 2 / 160**2)
+    template = np.abs(cv2.remap(ground, x + 120 + hill, y + 140 - hill, cv2.INTER_LINEAR) - 150)
+    template += 150 * gaussian_filter(np.random.default_rng(0).normal(size=x.shape), 2)
+    result = estimate_homography(template, ground)
+    error = geometry.corner_distance(result.homography, geometry.translation(120, 140), (512, 512))
+    assert 0.4 < error / result.corner_error < 3
+
+
 def tiles():
     slide = np.hstack([draw_cells(np.random.default_rng(seed))[..., 0] for seed in (3, 5)])
     return slide[6:518, 461:973], slide[:512, :512], (461, 6)
