@@ -164,11 +164,14 @@ def _fit_errors(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     return replace(start, error_spread=float(best[0]), error_scales=scales)
 
 
-def _least(chances: Iterable[float], before: float) -> float:
-    """The chance down to which answers may be accepted, until the wrong share of them is expected to fail."""
-    ranked = np.sort(list(chances))[::-1]
-    allowed = ranked[np.cumsum(1 - ranked) <= _WRONG_SHARE * np.arange(1, len(ranked) + 1)]
-    return float(np.clip(allowed[-1], 0.8, 0.95).round(3)) if len(allowed) >= 1 / _WRONG_SHARE else before
+def _least(chances: list[float], failures: ArrayLike, before: float) -> float:
+    """The chance down to which answers may be accepted, until the wrong share of them fails."""
+    order = np.argsort(chances)[::-1]
+    shares = np.cumsum(np.take(failures, order)) / np.arange(1, len(order) + 1)
+    allowed = np.flatnonzero(shares <= _WRONG_SHARE)
+    if not len(allowed) or allowed[-1] < 1 / _WRONG_SHARE:
+        return before
+    return float(np.clip(chances[order[allowed[-1]]], 0.8, 0.95).round(3))
 
 
 def fit_calibration(start: Calibration, outcomes: list[Outcome]) -> Calibration:
@@ -176,14 +179,17 @@ def fit_calibration(start: Calibration, outcomes: list[Outcome]) -> Calibration:
     odds = (
         [0, *map(fitted.log_odds_of, x.measurements, x.priors, strict=True)] for x in outcomes if x.priors
     )
-    placed = (softmax(x)[1:].max() for x in odds)
-    precise = (
+    placed = [softmax(x)[1:].max() for x in odds]
+    # Some places are mislabelled, so their failures are the expected ones. The corners' are counted,
+    # because the logistic law overstates them.
+    precise = [
         fitted.chance_within(x.tolerance, fitted.error_of(x.deviations)) for x in outcomes if x.deviations
-    )
+    ]
+    too_far = [x.error > x.tolerance for x in outcomes if x.deviations]
     return replace(
         fitted,
-        least_probability=_least(placed, start.least_probability),
-        least_precision=_least(precise, start.least_precision),
+        least_probability=_least(placed, 1 - np.array(placed), start.least_probability),
+        least_precision=_least(precise, too_far, start.least_precision),
     )
 
 

@@ -11,6 +11,7 @@ STAGES = {
     "the NCC sweep": "propose.ncc_sweep",
     "phase correlation": "propose.phase_correlation",
     "retrieval": "propose.Retrieval._propose",
+    "the finer NCC": "propose._fine_grids",
     "the walk among repeats": "pipeline.walk_lattice",
 }
 

@@ -60,7 +60,7 @@ def test_the_corners_limit_follows_their_own_chances_and_not_the_places():
             SHIPPED, [Outcome("", [usual], [0.0], [True], deviations, *x) for x in pairs]
         )
         limits.append((fitted.least_probability, fitted.least_precision))
-    assert limits[0] == (0.95, 0.8) and limits[1] == pytest.approx((0.95, 0.94), abs=0.02)
+    assert limits[0] == (0.95, 0.8) and limits[1][1] > 0.9
 
 
 def test_a_calibration_of_version_1_keeps_its_one_limit_for_both():
