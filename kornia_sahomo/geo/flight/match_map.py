@@ -109,15 +109,18 @@ def _search(site: Site, frame: Frame, efforts: range) -> Fix:
 def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size, nothing: Fix) -> Fix:
     """`to_frame` is from the query's pixels, if they are not the frame's."""
     verdict, picture_from_query = found.verdict, found.picture_from_frame
-    if not verdict.fitting:
+    # Where the metadata point, a place that is only likely is kept, for its neighbours' to bear out.
+    likely = nothing.effort == GUESS and verdict.result.probability > 0.5
+    places = verdict.fitting or [x.hypothesis for x in verdict.ranked[: int(likely)]]
+    if not places:
         return Fix("refused", verdict.result.reason, SETTLED) if found.hopeless else nothing
-    middle = verdict.fitting[0].template.outline.mean(axis=0, keepdims=True)
-    fits = np.concatenate([geometry.transform(x.homography, middle) for x in verdict.fitting])
+    middle = places[0].template.outline.mean(axis=0, keepdims=True)
+    fits = np.concatenate([geometry.transform(x.homography, middle) for x in places])
     if verdict.result.reason == AMBIGUOUS:
         reason = "the frame is ambiguous: it fits more than one place about equally well"
         return Fix("ambiguous", reason, SETTLED, verdict.result.probability, fits)
     # A place whose corners no homography can fix may still be the right place, for a camera.
-    place, error = verdict.finished or verdict.fitting[0], verdict.result.corner_error
+    place, error = verdict.finished or places[0], verdict.result.corner_error
     chance, flat = verdict.result.probability, {}
     if error is not None and to_frame is None and (misfit := _misfit(place)) < np.inf:
         homography = place.homography @ picture_from_query
@@ -131,15 +134,9 @@ def _fix(site: Site, found: Found, to_frame: Mapping | None, size: geometry.Size
             place = settle(site.search.model, place, "homography")
     assert place.cells
     cells = place.cells.mapped(np.linalg.inv(picture_from_query), np.eye(3))
-    return Fix(
-        "placed",
-        "",
-        SETTLED,
-        chance,
-        fits,
-        ties=_pooled([cells], to_frame or (lambda x: x), size, place.cells_side),
-        **flat,
-    )
+    ties = _pooled([cells], to_frame or (lambda x: x), size, place.cells_side)
+    status, effort = ("placed", SETTLED) if verdict.fitting else ("refused", GUESS)
+    return Fix(status, "", effort, chance, fits, ties=ties, **flat)
 
 
 def _misfit(place: Hypothesis) -> float:

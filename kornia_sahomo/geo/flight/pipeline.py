@@ -54,7 +54,23 @@ class Flight:
             for effort, strides in _STRIDES.items():
                 for stride in () if effort == TILTED and self._are_stills() else strides:
                     self._grow(self._search(self._in_doubt(effort), effort, stride))
+                self._grow(self._likely_together())
         return self._locations()
+
+    def _likely_together(self) -> list[int]:
+        """Places linked frames of which none is sure, but most are likely to be where their metadata say."""
+        count, links = len(self.frames), list(self.links)
+        unplaced = np.isinf(self._distances())
+        likely = {i: x.probability for i, x in enumerate(self.fixes) if not x and len(x.ties) and unplaced[i]}
+        if not likely:
+            return []
+        cluster, chances = graph.components(count, links), graph.chances(count, links, likely, [])
+        most = 2 * np.bincount(cluster[list(likely)], minlength=count) > np.bincount(cluster, minlength=count)
+        least = self.site.search.model.calibration.least_probability
+        placed = [i for i in likely if most[cluster[i]] and chances[i] >= least]
+        for i in placed:
+            self.fixes[i] = replace(self.fixes[i], status="placed", effort=SETTLED)
+        return placed
 
     def _in_doubt(self, effort: int) -> list[int]:
         """Where neighbours fix a frame and the map does not show it there, a search is a waste."""

@@ -17,7 +17,9 @@ from kornia_sahomo.cli import app
 from kornia_sahomo.geo.camera import angles_of, pixel_grid
 from kornia_sahomo.geo.flight import graph, match_frames
 from kornia_sahomo.geo.flight.frames import Frame
+from kornia_sahomo.geo.flight.match_map import Fix
 from kornia_sahomo.geo.flight.pairs import choose_pairs
+from kornia_sahomo.geo.flight.pipeline import Flight
 from kornia_sahomo.geo.flight.simulate import CRS, simulate
 from kornia_sahomo.geo.query import query_from_array
 from tests.sahomo.geo.flights import CORNERS, PLAN, assert_honest, errors
@@ -139,6 +141,19 @@ def test_a_tilt_of_45_degrees_with_tags_and_without(tmp_path):
     assert_honest(locations, truths, within=5)
     for location, truth in zip(locations, truths, strict=True):
         assert location.pose.angles[1] == pytest.approx(angles_of(truth.camera.rotation)[1], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("chances", "placed"),
+    [([0.9, 0.9, 0.9, 0], [0, 1, 2]), ([0.9, 0.94, 0, 0], []), ([0.6, 0.6, 0.6, 0.6], [])],
+    ids=["most", "only half", "all barely"],
+)
+def test_linked_frames_that_are_only_likely_are_placed_together(chances, placed, flight):
+    query = query_from_array(np.zeros((9, 9)))
+    chain = Flight(Locator(flight.reference)._site, [Frame(None, query, query)] * 5)
+    chain.links = chain.lengths = {(0, 1): 1.0, (1, 2): 1.0, (2, 3): 1.0}  # the last frame is by itself
+    chain.fixes = [Fix(probability=x, ties=np.zeros((9 * bool(x), 8))) for x in [*chances, 0.9]]
+    assert chain._likely_together() == placed == np.flatnonzero(list(map(bool, chain.fixes))).tolist()
 
 
 def test_rpcs_are_corrected_on_the_dem(flight, tmp_path):
