@@ -193,8 +193,9 @@ def alone(data, folder):
             if int(path.stem[-1]) % 2 == 0 and (found := locate(path, reference, dem=terrain)[0]):
                 corners = errors_of(found, truth, path, reference)["corners"]
                 ratios.append(np.array([corners, corners - YEARS_APART]) / found.error_m)
-    plain, beyond = np.transpose(ratios)
-    print(f"{len(plain)} placed, median ratio {np.median(plain):.2f}, worst {np.sort(beyond)[-3:].round(2)}")
+                if (beyond := ratios[-1][1]) > 2.5:
+                    print(f"{kind}, {path.name}, DEM {bool(terrain)}: {corners:.1f} m, ratio {beyond:.1f}")
+    print(f"{len(ratios)} placed, median ratio {np.median(ratios, axis=0)[0]:.2f}")
 
 
 def make(folder, count):
