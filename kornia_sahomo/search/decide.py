@@ -93,7 +93,7 @@ def conclude(
     homography, size = finished.homography, finished.template.size
     tolerance = calibration.tolerance_of(finished.blocks.unlikeness, finished.search.side)
     reason = f"the images match, but share too little detail to fix the corners within {tolerance:.0f} px"
-    if fit is None:
+    if fit is None or not len(finished.cells.search):
         return replace(verdict, result=HomographyResult(False, reason))
     kinds = _possible_answers(finished, fit, motion)
     low, high = finished.shared.min(axis=0), finished.shared.max(axis=0)

@@ -36,7 +36,7 @@ _ODDS_DEVIATION, _SCALE_DEVIATION = 0.7, 0.7
 _CLEAR_MAJORITY = 0.58  # of the area, below which neither of two motions is the answer
 _MISLABELLED = 0.002  # the chance of a label that no measurement bears out, as where a scene is symmetric
 _ELSEWHERE_COST = 6.0  # of a map with no right place: real ones are larger, and tempt more often
-_WRONG_SHARE = 0.01  # expected of the places and of the corners accepted here, where half the pairs deceive
+_WRONG_SHARE = 0.01  # of the places, and of the corners, accepted here, where half the pairs deceive
 
 
 class Outcome(NamedTuple):
